@@ -17,14 +17,13 @@ from cudalock.cli.requesting import Sectioned, flags_of, request_options
 from cudalock.cli.summary import print_results, sources_json, target_json
 from cudalock.findings import Finding, bad_input
 from cudalock.lock.changes import compare_targets
-from cudalock.lock.export import caveats, companion_of, export_files, format_for
+from cudalock.lock.export import caveats, check_output, companion_of, format_for, write_export
 from cudalock.lock.file import NAME, write_lock
 from cudalock.lock.model import DEFAULT_LOCK
 from cudalock.lock.parts import selected
 from cudalock.request.discovery import has_input
 from cudalock.solve.job import Job
 from cudalock.solve.project import Solved, solve_project
-from cudalock.storage import write_text
 
 
 @click.command("solve", cls=Sectioned)
@@ -53,6 +52,8 @@ def command(**given: Any) -> int:
     exports = [output] if output else []
     if export_format == "explicit":
         exports.append(companion_of(output))
+    for path in exports:
+        check_output(path, lock_path)
 
     with progress("Solving") as on_read:
         job = Job(
@@ -70,9 +71,7 @@ def command(**given: Any) -> int:
         raise bad_input("-o writes one target, and the lock has several", "name it with --target")
     solved, exported = results[0], []
     if export_format:
-        files = export_files(selected(solved.target), export_format, lock_path.parent, output)
-        for path, text in files.items():
-            write_text(path, text)
+        write_export(selected(solved.target), export_format, lock_path, output)
         exported = caveats(selected(solved.target), export_format, output)
     write_lock(solved.lock, lock_path)
     report(results, lock_path, exported, as_json=given["as_json"])

@@ -7,19 +7,19 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
+from cudalock.containment import check_destination
 from cudalock.cuda import compat
 from cudalock.cuda.compilers import spare_ptxas
-from cudalock.findings import BadInput, Finding, bad_input
+from cudalock.findings import Finding, bad_input
 from cudalock.lock.export_common import servers_with_logins, variables_in
 from cudalock.lock.export_conda import render_conda_lock, render_environment, render_explicit
 from cudalock.lock.export_constraints import render_constraints
 from cudalock.lock.export_container import render_apptainer, render_dockerfile, render_dockerignore
 from cudalock.lock.export_pylock import is_pylock_name, render_pylock
 from cudalock.lock.export_requirements import render_requirements
+from cudalock.lock.export_seal import check_replaceable, sealed
 from cudalock.lock.model import DEFAULT_LOCK, ENVIRONMENTS, LockedTarget
-from cudalock.storage import read_text, write_text
+from cudalock.storage import write_text
 
 _RENDERERS: dict[str, Callable[[LockedTarget, Path, Path], str]] = {
     "requirements": render_requirements,
@@ -33,14 +33,13 @@ _RENDERERS: dict[str, Callable[[LockedTarget, Path, Path], str]] = {
 }
 FORMATS = tuple(_RENDERERS)
 _RECIPES = ("dockerfile", "apptainer")
-_NAME = r"(?m)^[ \t-]*(?:conda:|pip:)?(?:\S+::)?(\w[\w.-]*)"
 
 
 def render(target: LockedTarget, format: str, lock_dir: Path, output_dir: Path) -> str:
     """The text of an export that will be kept in `output_dir`."""
     if format not in _RENDERERS:
         raise bad_input(f"{format!r} is not an export format", f"use one of {', '.join(FORMATS)}")
-    return _RENDERERS[format](target, lock_dir, output_dir)
+    return sealed(_RENDERERS[format](target, lock_dir, output_dir))
 
 
 def format_for(path: Path) -> str:
@@ -62,7 +61,7 @@ def format_for(path: Path) -> str:
     raise bad_input(f"the name {path} implies no export format", f"name it {names}")
 
 
-def export_files(
+def _export_files(
     target: LockedTarget, format: str, lock_dir: Path, output: Path
 ) -> dict[Path, str]:
     """The text of an export, and of the companion that holds what its format cannot."""
@@ -165,32 +164,18 @@ def _of_format(target: LockedTarget, format: str, output: Path | None) -> list[F
     return []
 
 
+def check_output(path: Path, lock_path: Path) -> None:
+    """Refuse to export to a file that is the lock, or that holds anything but an export."""
+    check_destination(path)
+    if path.name == DEFAULT_LOCK or path.resolve() == lock_path.resolve():
+        raise bad_input(f"the export would replace the lock {path}", "give -o another file")
+    check_replaceable(path)
+
+
 def write_export(target: LockedTarget, format: str, lock_path: Path, output: Path) -> None:
-    """Write an export to a file, unless that file is the lock or looks like its input."""
-    files = export_files(target, format, lock_path.parent, output)
+    """Write an export and its companions. If one of them is refused, none is written."""
+    files = _export_files(target, format, lock_path.parent, output)
     for path in files:
-        same = path.exists() and lock_path.exists() and path.samefile(lock_path)
-        if same or path.name == DEFAULT_LOCK or path.resolve() == lock_path.resolve():
-            raise bad_input(f"the export would replace the lock {path}", "give -o another file")
-        if format in _RECIPES and _is_foreign(path):
-            raise bad_input(f"{path} is not an earlier export", "give -o another file")
-        if _looks_like_input(path, target):
-            message = f"{path} lists packages that were requested, and is not an earlier export"
-            raise bad_input(message, "give -o another file, or delete this one first")
+        check_output(path, lock_path)
     for path, text in files.items():
         write_text(path, text)
-
-
-def _is_foreign(path: Path) -> bool:
-    return path.is_file() and b"Exported by cudalock" not in path.read_bytes()
-
-
-def _looks_like_input(path: Path, target: LockedTarget) -> bool:
-    """A lock names only the files that it was given, not those that they include."""
-    try:
-        text = read_text(path) if path.is_file() else ""
-    except BadInput:
-        return False
-    names = {canonicalize_name(name) for name in re.findall(_NAME, text)}
-    requested = set(map(canonicalize_name, re.findall(_NAME, "\n".join(target.requested))))
-    return "Exported by cudalock" not in text and bool(names & requested)
