@@ -9,6 +9,7 @@ import shutil
 import tarfile
 import zipfile
 import zlib
+from collections.abc import Collection
 from pathlib import Path
 from typing import IO
 
@@ -71,9 +72,9 @@ def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> Non
         tar.extract(member, folder)
 
 
-def copy_sources(source: Path, target: Path) -> None:
+def copy_sources(source: Path, target: Path, without: Collection[Path] = ()) -> None:
     """Copy a working tree without the objects of earlier builds."""
-    for path in source_files(source):
+    for path in source_files(source, without):
         copy = target / path.relative_to(source)
         copy.parent.mkdir(parents=True, exist_ok=True)
         if path.exists():

@@ -10,7 +10,6 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +28,7 @@ from cudalock.doctor.environment import Environment
 from cudalock.evidence.installed import read_installed_conda
 from cudalock.evidence.reader import read_wheel
 from cudalock.index.channels import Record
+from cudalock.index.code_search import find_code
 from cudalock.index.metadata import Metadata, parse_metadata
 from cudalock.install.conda_layer import installed_packages
 from cudalock.install.prefix import Prefix
@@ -36,7 +36,6 @@ from cudalock.install.records import normalise, recorded_files
 from cudalock.system.files import path_of_url, relative
 
 TORCH_LIBRARY = re.compile(r"lib(torch|c10|caffe2|ATen)\w*\.so")
-_MOST_FOLDERS = 3000
 
 Reader = Callable[[str], Dynamic | None]
 
@@ -174,10 +173,8 @@ def _wheel(info: Path, taken: set[str], read: Reader) -> Package | None:
 
 def _code_in(folder: Path) -> Iterator[str]:
     """For packages that have no record of their files."""
-    for parent, children, names in islice(os.walk(folder), _MOST_FOLDERS):
-        is_environment = "pyvenv.cfg" in names or "conda-meta" in children
-        children[:] = [c for c in children if not (is_environment or c[0] == "." or c == "build")]
-        yield from (os.path.join(parent, n) for n in names if n.endswith((".so", ".pyd", ".py")))
+    paths = (path for path in find_code(folder).files if path.endswith((".so", ".pyd", ".py")))
+    return (str(folder / path) for path in sorted(paths))
 
 
 def _conda_packages(environment: Environment, read: Reader) -> Iterator[Package]:

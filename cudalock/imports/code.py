@@ -92,14 +92,14 @@ class InstalledCode(Code):
         return set(filter(is_of_interest, self._files))
 
     def _summarize(self, path: str) -> Summary:
-        source = read_source(self._folder / path)
+        source = _read_source(self._folder / path)
         return UNREADABLE if source is None else summarize(source)
 
 
-def read_source(path: Path, most_bytes: int = MOST_BYTES) -> str | None:
+def _read_source(path: Path) -> str | None:
     """None for what is not a readable file of a sane size."""
     try:
-        if path.is_file() and path.stat().st_size <= most_bytes:
+        if path.is_file() and path.stat().st_size <= MOST_BYTES:
             return path.read_text("utf-8-sig", errors="replace")
     except OSError:
         pass

@@ -8,9 +8,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from cudalock.imports.tree import Tree
-from cudalock.index.includes import SOURCE_SUFFIXES
 from cudalock.index.source_metadata import included_by, tree_metadata
-from cudalock.index.trees import source_files
 
 _ASIDE = re.compile(r"(?i)(^|/)(tests?|examples?|docs?|benchmarks?)/|(^|/)setup\.py$")
 # Each is a call that runs nvcc, with what the same file has to hold for that to be CUDA code.
@@ -54,8 +52,7 @@ def headers_at_run_time(tree: Tree) -> list[list[str]]:
     files = []
     for path, _ in run_time_compiles(tree):
         named = set(re.findall(r"""([\w.-]+\.\w+)['"]""", tree.text(path)))
-        below = source_files((tree.root / path).parent)
-        files += [each for each in below if each.name in named and each.suffix in SOURCE_SUFFIXES]
+        files += [tree.root / file for file in _code_beside(tree, path) if file.name in named]
     return included_by(files, tree.root)
 
 
@@ -71,4 +68,10 @@ def own_extensions(tree: Tree) -> Iterator[Extension]:
 
 
 def _has_cuda_beside(tree: Tree, path: str) -> bool:
-    return any(each.suffix == ".cu" for each in source_files((tree.root / path).parent))
+    return any(file.suffix == ".cu" for file in _code_beside(tree, path))
+
+
+def _code_beside(tree: Tree, path: str) -> list[PurePosixPath]:
+    """The code in a file's folder and below it."""
+    prefix = path.removesuffix(PurePosixPath(path).name)
+    return [PurePosixPath(file) for file in tree.code.files if file.startswith(prefix)]

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from cudalock.findings import Finding
+from cudalock.imports.gaps import unread_files, unsearched_folders
 from cudalock.imports.summary import UNREADABLE, Summary, summarize
 from cudalock.imports.table import (
     ChangedCall,
@@ -21,7 +24,6 @@ from cudalock.imports.tree import Tree
 from cudalock.imports.uses import Use
 from cudalock.imports.walk import Place
 
-_MOST_READ = 600
 _PATH_EDIT = re.compile(r"(?:sys\.path(?:\.(?:append|insert|extend)| *\+?=|\[:)|addsitedir)(.*)")
 _NOT_CODE = re.compile(
     "|".join([r"#.*", r'"""(?s:.*?)"""', r"'''(?s:.*?)'''", r'"(\\.|[^"\n])*"', r"'(\\.|[^'\n])*'"])
@@ -45,12 +47,19 @@ class ProjectUses:
     """Those that it sets to choose a package's backend."""
     attributes: Mapping[str, set[str]] = field(default_factory=dict)
     """For each imported module, the names that its code takes from it anywhere."""
-    unreadable: Sequence[str] = ()
-    """The files that this Python cannot parse."""
+    unread: Mapping[str, str] = field(default_factory=dict)
+    """The files whose imports could not be read, each with the reason."""
+    unsearched: Collection[str] = ()
+    """The folders that were taken for data, if its edits of the path may lead into them."""
     imported_names: Collection[str] = ()
     """Each part of each name that it is sure to import, of its own modules too."""
     calls: Mapping[ChangedCall, Sequence[str]] = field(default_factory=dict)
     """Where it has calls that some release no longer takes, as file and line."""
+
+    @property
+    def gaps(self) -> list[Finding]:
+        """What of its code was not read."""
+        return [*unread_files(self.unread), *unsearched_folders(self.unsearched)]
 
     @property
     def third_party(self) -> list[Place]:
@@ -64,14 +73,15 @@ def read_project(root: Path) -> ProjectUses:
     if real in (Path(os.path.realpath(os.path.expanduser("~"))), Path(real.anchor)):
         return ProjectUses()
     tree = Tree(real)
-    uses = _Reader(tree, ()).read()
+    uses = _Reader(tree, searches_everywhere=False).read()
     # An edit of sys.path is often computed, or made by a helper, so any folder may be on it.
-    return _Reader(tree, tree.plain_folders()).read() if uses.edits_path else uses
+    return _Reader(tree, searches_everywhere=True).read() if uses.edits_path else uses
 
 
 class _Reader:
-    def __init__(self, tree: Tree, further_folders: Sequence[str]) -> None:
-        self._tree, self._further_folders = tree, further_folders
+    def __init__(self, tree: Tree, *, searches_everywhere: bool) -> None:
+        self._tree = tree
+        self._searches_everywhere = searches_everywhere
         self._queue: list[tuple[str, tuple[str, ...]]] = []
         """Each file to read, with the folders that its imports are looked for in."""
         self._seen: set[str] = set()
@@ -81,7 +91,9 @@ class _Reader:
         self._calls: dict[ChangedCall, list[str]] = {}
 
     def read(self) -> ProjectUses:
-        places, unreadable, edits_path = [], [], False
+        places = []
+        edits_path = False
+        unparsed = {}
         variables: dict[str, str] = {}
         imported_names: set[str] = set()
         for entry in self._tree.entry_points():
@@ -91,8 +103,8 @@ class _Reader:
                 text = self._tree.text(path)
                 summary, edits = summarize(text), _PATH_EDIT.findall(text)
                 if summary is UNREADABLE:
-                    unreadable.append(path)
-                folders = (*folders, *self._folders_in(edits, path))
+                    unparsed[path] = "is Python 2, or too new to parse"
+                folders = tuple(dict.fromkeys([*folders, *self._folders_in(edits, path)]))
                 edits_path = edits_path or bool(edits)
                 variables.update(_CHOICE.findall(text))
                 self._note_attributes(summary, text)
@@ -110,16 +122,17 @@ class _Reader:
             edits_path=edits_path,
             variables=variables,
             attributes=self._attributes,
-            unreadable=unreadable,
+            unread=unparsed | self._tree.unread,
+            unsearched=self._tree.code.unsearched if edits_path else (),
             imported_names=imported_names,
             calls=self._calls,
         )
 
     def _search_path(self, folder: str) -> tuple[str, ...]:
         """Where an entry point in this folder finds the project's modules."""
-        if _join(folder, "__init__.py") not in self._tree.files:
+        if not self._tree.has_file(_join(folder, "__init__.py")):
             return folder, "", "src"
-        while folder and _join(folder, "__init__.py") in self._tree.files:
+        while folder and self._tree.has_file(_join(folder, "__init__.py")):
             folder = _folder(folder)
         return "", "src", folder
 
@@ -147,26 +160,31 @@ class _Reader:
 
     def _from(self, start: int) -> Iterator[tuple[str, tuple[str, ...]]]:
         """The files in the queue, which grows meanwhile."""
-        while start < min(len(self._queue), _MOST_READ):
+        while start < len(self._queue):
             yield self._queue[start]
             start += 1
 
     def _add(self, path: str, folders: tuple[str, ...]) -> None:
-        if path not in self._seen:
-            self._seen.add(path)
+        if path in self._seen:
+            return
+        # A link to a folder above gives one file endless paths.
+        real = os.path.realpath(self._tree.root / path)
+        is_new = real not in self._seen
+        self._seen |= {path, real}
+        if is_new:
             self._queue.append((path, folders))
 
     def _folders_in(self, edits: Sequence[str], path: str) -> Iterator[str]:
         for name in re.findall(r"""['"]([\w./-]+)['"]""", " ".join(edits)):
             for base in ("", _folder(path)):
-                yield os.path.normpath(_join(base, name.lstrip("/")))
+                yield posixpath.normpath(_join(base, name.lstrip("/")))
 
     def _follow(self, use: Use, path: str, folders: tuple[str, ...]) -> bool:
         """Queue the project's own files that a use leads to. False if it leads elsewhere."""
         if use.kind == "siblings":
-            for each in sorted(self._tree.files):
-                if _folder(each) == _folder(path) and each.endswith(use.module):
-                    self._add(each, folders)
+            for filename in sorted(self._tree.names_in(_folder(path))):
+                if filename.endswith(use.module):
+                    self._add(_join(_folder(path), filename), folders)
             return True
         name = use.module.lstrip(".")
         parts = [*filter(None, name.split(".")), *use.names[:1]]
@@ -182,12 +200,14 @@ class _Reader:
         if is_standard(use.top):
             return False
         is_known = bool(providers(use.dotted))
-        for base in self._further_folders:
+        further_folders = self._tree.folders_with(use.top) if self._searches_everywhere else []
+        for base in further_folders:
             # A lone file that is named like a known package seldom stands in for it.
-            is_file = _join(base, f"{use.top}.py") in self._tree.files
+            is_file = self._tree.has_file(_join(base, f"{use.top}.py"))
             if not (is_file and is_known) and self._add_modules(base, parts, folders):
                 return True
-        if is_known or (published_elsewhere(use.top) and use.top not in self._tree.folder_names):
+        is_a_folder = use.top in self._tree.code.folder_names
+        if is_known or (published_elsewhere(use.top) and not is_a_folder):
             return False
         return use.top in self._own_names
 
@@ -199,16 +219,14 @@ class _Reader:
         return bool(files)
 
     def _module_file(self, stem: str) -> str | None:
-        return next(
-            (p for p in (f"{stem}/__init__.py", f"{stem}.py") if p in self._tree.files), None
-        )
+        return next(filter(self._tree.has_file, (f"{stem}/__init__.py", f"{stem}.py")), None)
 
     @cached_property
     def _own_names(self) -> set[str]:
         """What some setting of the path could make importable, or the user is to write."""
         stems = {PurePosixPath(path).name.partition(".")[0] for path in self._tree.files}
         ignored = set(re.findall(r"(?m)^(?:\S*/)?(\w+)\.py\s*$", self._tree.text(".gitignore")))
-        return stems | self._tree.folder_names | ignored | {self._tree.root.name}
+        return stems | self._tree.code.folder_names | ignored | {self._tree.root.name}
 
 
 def _folder(path: str) -> str:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -12,15 +10,11 @@ from pathlib import Path, PurePosixPath
 
 from cudalock.containment import is_inside
 from cudalock.findings import BadInput
-from cudalock.imports.code import MOST_BYTES, read_source
-from cudalock.imports.summary import UNREADABLE, summarize
-from cudalock.storage import read_text
+from cudalock.imports.reading import Unread, module_code, notebook_code
+from cudalock.index.code_search import FoundCode, find_code
+from cudalock.storage import MAX_TEXT, read_text
 
-_MOST_FILES = 20_000
-_MOST_FOLDERS = 3_000
-_MOST_ON_PATH = 200
-_MOST_NOTEBOOK_BYTES = 32 << 20
-_SKIPPED_FOLDERS = ("node_modules", "site-packages", "__pycache__", "build", "dist")
+_PYTHON_SUFFIXES = (".py", ".ipynb", ".so", ".pyd", ".pyx")
 _TOOLING = re.compile(
     r"(setup|conftest|conf|noxfile|fabfile|tasks|versioneer|sitecustomize|test_\w*|\w*_tests?|__init__)\.py"
 )
@@ -37,55 +31,85 @@ class Tree:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.folder_names: set[str] = set()
-        """Those of all its folders, once `files` has been read."""
+        self.unread: dict[str, str] = {}
+        """The files that `text` was asked for and could not read, each with the reason."""
+        self._listings: dict[str, frozenset[str]] = {}
+        self._is_file: dict[str, bool] = {}
+
+    @cached_property
+    def code(self) -> FoundCode:
+        """What a search finds, in any language. It passes over data, which `has_file` does not."""
+        return find_code(self.root)
 
     @cached_property
     def files(self) -> set[str]:
-        """Its Python files and notebooks, the shallowest first if there are too many."""
-        found: set[str] = set()
-        folders = [self.root]
-        for count, folder in enumerate(folders):
+        """The modules and notebooks among its `code`."""
+        return {path for path in self.code.files if path.endswith(_PYTHON_SUFFIXES)}
+
+    def has_file(self, path: str) -> bool:
+        """Ask the file system. As for `import`, the case of each name counts on every system."""
+        if path not in self._is_file:
+            parts = path.split("/")
+            self._is_file[path] = os.path.isfile(os.path.join(self.root, path)) and all(
+                name in self.names_in("/".join(parts[:depth])) for depth, name in enumerate(parts)
+            )
+        return self._is_file[path]
+
+    def names_in(self, folder: str) -> frozenset[str]:
+        """Empty if the folder cannot be listed."""
+        if folder not in self._listings:
             try:
-                entries = sorted(os.scandir(folder), key=lambda each: each.name)
+                self._listings[folder] = frozenset(os.listdir(self.root / folder))
             except OSError:
-                continue
-            if folder != self.root and any(e.name in ("pyvenv.cfg", "conda-meta") for e in entries):
-                continue
-            for entry in (each for each in entries if _is_ordinary(each.name)):
-                if entry.name.endswith((".py", ".ipynb", ".so", ".pyd", ".pyx")):
-                    found.add(Path(entry.path).relative_to(self.root).as_posix())
-                elif entry.is_dir(follow_symlinks=False) and entry.name not in _SKIPPED_FOLDERS:
-                    folders.append(Path(entry.path))
-                elif entry.is_symlink():
-                    self.folder_names.add(entry.name)
-            if len(found) > _MOST_FILES or count > _MOST_FOLDERS:
-                break
-        self.folder_names |= {each.name for each in folders[1:]}
-        return found
+                self._listings[folder] = frozenset()
+        return self._listings[folder]
 
     def text(self, path: str) -> str:
-        """Empty if it cannot be read. For a notebook, the code of its cells."""
-        if not is_inside(self.root / path, self.root):
+        """Empty if it is absent or cannot be read. For a notebook, the code of its cells."""
+        if not os.path.isfile(self.root / path):
             return ""
-        if path.endswith(".ipynb"):
-            return _notebook_code(read_source(self.root / path, _MOST_NOTEBOOK_BYTES) or "")
-        if not path.endswith(".py"):
-            with contextlib.suppress(BadInput):  # a text that Windows saved may be UTF-16
-                if (self.root / path).is_file():
-                    return read_text(self.root / path, MOST_BYTES)
-        return read_source(self.root / path) or ""
+        try:
+            return self._read(self.root / path)
+        except Unread as error:
+            self.unread[path] = str(error)
+        except OSError as error:
+            self.unread[path] = f"cannot be opened: {error.strerror}"
+        return ""
+
+    def _read(self, path: Path) -> str:
+        if not is_inside(path, self.root):
+            raise Unread("lies behind a link that leads out of the project")
+        if path.suffix == ".ipynb":
+            return notebook_code(path)
+        if path.suffix == ".py":
+            return module_code(path)
+        if path.stat().st_size > MAX_TEXT:
+            raise Unread("is a text of over 16 MB")
+        try:
+            return read_text(path)  # a text that Windows saved may be UTF-16
+        except BadInput:
+            return path.read_text("utf-8-sig", errors="replace")
 
     def named_like(self, pattern: str) -> list[str]:
         """The files at its top whose names match."""
-        names = sorted(os.listdir(self.root)) if os.access(self.root, os.R_OK) else []
-        return [n for n in names if re.fullmatch(pattern, n, re.I) and (self.root / n).is_file()]
+        names = filter(re.compile(pattern, re.I).fullmatch, self.names_in(""))
+        return sorted(filter(self.has_file, names))
 
-    def plain_folders(self) -> list[str]:
-        """Those that hold modules or packages and are no package themselves, shallowest first."""
-        parents = {str(each) for path in self.files for each in PurePosixPath(path).parents}
-        plain = (each for each in parents - {"."} if f"{each}/__init__.py" not in self.files)
-        return sorted(plain, key=lambda folder: (folder.count("/"), folder))[:_MOST_ON_PATH]
+    def folders_with(self, top: str) -> list[str]:
+        """The folders from which `import top` could work, shallowest first. None is a package."""
+        folders = self._folders_by_name.get(top, ())
+        plain = (folder for folder in folders if f"{folder}/__init__.py" not in self.files)
+        return sorted(plain, key=lambda folder: (folder.count("/"), folder))
+
+    @cached_property
+    def _folders_by_name(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for path in self.files:
+            folder, _, name = path.removesuffix(".py").rpartition("/")
+            while folder and folder not in found.setdefault(name, set()):
+                found[name].add(folder)
+                folder, _, name = folder.rpartition("/")
+        return found
 
     def entry_points(self) -> list[str]:
         """Its scripts, notebooks and packages, and what its README runs. Else its demos."""
@@ -138,13 +162,12 @@ class Tree:
             for stem in (module.replace(".", "/") for module in commands):
                 names += [f"{stem}.py", f"{stem}/__init__.py"]
         for name in dict.fromkeys(names):
-            matches = [name] if name in scripts else [p for p in scripts if p.endswith(f"/{name}")]
+            if self.has_file(name):
+                yield name
+                continue
+            matches = [path for path in scripts if path.endswith(f"/{name}")]
             if len(matches) == 1:
                 yield matches[0]
-
-
-def _is_ordinary(name: str) -> bool:
-    return name.isprintable() and not name.startswith(".")
 
 
 def _without_options(readme: str) -> str:
@@ -155,16 +178,3 @@ def _without_options(readme: str) -> str:
             kept.append(section)
         is_installed = is_installed or bool(re.search(r"(pip3?|conda) (install|env)", section))
     return "\n".join(kept)
-
-
-def _notebook_code(text: str) -> str:
-    """The cells that are plain Python once their magics and shell commands are left out."""
-    try:
-        cells = [
-            "".join(c["source"]) for c in json.loads(text)["cells"] if c["cell_type"] == "code"
-        ]
-    except (ValueError, KeyError, TypeError, RecursionError):
-        return ""
-    cells = [cell for cell in cells if not re.match(r"%%(?!capture|time)", cell)]
-    cells = [re.sub(r"(?m)^([ \t]*)(?:\w+ *= *)?[%!].*", r"\1pass", cell) for cell in cells]
-    return "\n".join(cell for cell in cells if summarize(cell) is not UNREADABLE)

@@ -87,6 +87,8 @@ class Walk:
         self._loaded: set[str] = set()
         self._counts: dict[str, int] = {}
         self._patches: set[str] = set()
+        self.unfinished: set[str] = set()
+        """The packages that have modules which it came to and, at a limit, did not read."""
 
     def find_breaks(
         self, places: Iterable[Place], modules: Iterable[str], patches: Iterable[str] = ()
@@ -214,6 +216,7 @@ class Walk:
         if not module.path or module.name in self._loaded or not self._follows(package.name):
             return
         if count >= _MOST_IN_A_PACKAGE or len(self._loaded) >= _MOST_MODULES:
+            self.unfinished.add(package.name)
             return
         self._loaded.add(module.name)
         self._counts[package.name] = count + 1

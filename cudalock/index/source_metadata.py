@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from cudalock.binary.archive import MAX_TEXT, DamagedFile
+from cudalock.index.code_search import find_code
 from cudalock.index.includes import SOURCE_SUFFIXES, torch_includes
 from cudalock.index.metadata import Metadata, parse_metadata
 from cudalock.index.setup_script import setup_arguments
-from cudalock.index.trees import NATIVE_SUFFIXES, source_files
+from cudalock.index.trees import NATIVE_SUFFIXES
 from cudalock.storage import parse_toml
 
 _MAX_SDIST_MEMBERS = 500_000
@@ -67,14 +68,14 @@ def tree_metadata(folder: Path) -> Metadata:
     """An egg-info folder that lies in a working tree may be stale, and is not read."""
     texts = _build_texts(folder)
     compiles = "ext_modules" in texts.get("setup.py", "") or "setup.py" not in texts
-    files = list(source_files(folder)) if compiles else []
+    files = [folder / path for path in find_code(folder).files] if compiles else []
     suffixes = {path.suffix for path in files}
     return _with_build_facts(_declared(texts), texts, suffixes, included_by(files, folder))
 
 
 def included_by(files: Iterable[Path], folder: Path) -> list[list[str]]:
     """The headers of torch's that those of some files include which are C++ or CUDA."""
-    sources = (each for each in files if each.suffix in SOURCE_SUFFIXES and each.is_file())
+    sources = (each for each in files if each.suffix in SOURCE_SUFFIXES and os.path.isfile(each))
     return _includes(
         (path.relative_to(folder).as_posix(), path.read_text("utf-8", errors="replace"))
         for path in sorted(sources)

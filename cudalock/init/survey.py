@@ -18,6 +18,7 @@ from cudalock.cuda.families import meanings
 from cudalock.findings import BadInput, Finding
 from cudalock.imports import table
 from cudalock.imports.compiling import own_extensions, run_time_compiles
+from cudalock.imports.gaps import unread_files, unsearched_folders
 from cudalock.imports.project import read_project
 from cudalock.imports.tree import Tree
 from cudalock.imports.walk import Place
@@ -96,15 +97,19 @@ class Survey:
 
     @property
     def gaps(self) -> list[Finding]:
-        """What of its code could not be read."""
-        reasons = [f"{path} is Python 2, or too new to parse" for path in self._uses.unreadable]
+        """What of the project was not read, besides what the solve tells of."""
+        unread = {
+            path: why for path, why in self._tree.unread.items() if path not in self._uses.unread
+        }
+        gaps = unread_files(unread)
         if self.has_code and not self._tree.entry_points():
-            reasons.append("no script or package was found where a project usually starts")
-        fix = "add what the code needs to the input yourself"
-        return [
-            Finding("input-changed", "warning", f"{each}\nso its imports were not read", fix)
-            for each in reasons
-        ]
+            message = "no script or package was found where a project usually starts"
+            message += "\nso its imports were not read"
+            fix = "add what the code needs to the input yourself"
+            gaps.append(Finding("input-changed", "warning", message, fix))
+        if not self._uses.unsearched:
+            gaps += unsearched_folders(self._tree.code.unsearched)
+        return gaps
 
     @property
     def imports(self) -> list[Place]:

@@ -64,8 +64,8 @@ class ImportRun:
             for place, result in failures:
                 skew.add(place.line, place, result)
             _report_project(of_project, report)
-            for path in uses.unreadable:
-                report.add(f"the imports of {path}", "not-run", "cudalock's Python cannot parse it")
+            for path, reason in uses.unread.items():
+                report.add(f"the imports of {path}", "not-run", f"it {reason}")
             return skew.findings
 
     def _requested(self) -> Iterator[tuple[str, Use]]:

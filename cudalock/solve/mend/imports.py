@@ -17,6 +17,8 @@ from cudalock.cuda.values import PythonVersion
 from cudalock.evidence.conda_record import leading_numbers
 from cudalock.evidence.distribution import Distribution
 from cudalock.imports import table
+from cudalock.imports.archives import WheelCode
+from cudalock.imports.code import Code
 from cudalock.imports.project import ProjectUses
 from cudalock.imports.site import Presence, Site
 from cudalock.imports.walk import Break, Walk
@@ -56,6 +58,8 @@ class ImportCheck:
                 unread.add(name)
         self._versions[table.PYTHON] = "{}.{}".format(*solution.setting.python.series)
         self._site = Site(packages, unread)
+        self.unfinished: set[str] = set()
+        """The packages of which `faults` read only a part."""
 
     def faults(self) -> Iterator[Fault]:
         follows, uses = cache(self._follows), self._project.uses
@@ -68,6 +72,9 @@ class ImportCheck:
         # A command may need an extra, so a package that it misses is no fault.
         commands = [m for e in roots if e.name in self._ages.old for m in e.command_modules()]
         breaks += [each for each in walk.find_breaks([], commands) if each.provider]
+        self.unfinished = walk.unfinished | {
+            code.name for code in roots if follows(code.name) and _is_unread_wheel(code)
+        }
         yield from filter(None, map(self.fault_of, breaks))
         yield from self._of_changed_calls()
         yield from self._of_conditional_names()
@@ -291,6 +298,10 @@ class ImportCheck:
         if found.importer:
             return self._ages.day(found.importer)
         return self._solution.problem.preferences.as_of or ""
+
+
+def _is_unread_wheel(code: Code) -> bool:
+    return isinstance(code, WheelCode) and not code.is_whole
 
 
 def _short(version: Version) -> str:

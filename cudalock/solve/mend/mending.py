@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from cudalock.cuda.families import family_of, meanings
 from cudalock.findings import Finding
+from cudalock.imports.gaps import partly_checked
 from cudalock.imports.table import likely_providers
 from cudalock.imports.walk import Place
 from cudalock.solve.mend.ages import Ages
@@ -52,12 +53,16 @@ class _Mending:
             # Most broken imports go with the bounds, and looking for each one's releases costs.
             if round_ < _MOST_ROUNDS and self._repair(faults):
                 continue
-            faults += ImportCheck(self._session, ages, self._project).faults()
+            check = ImportCheck(self._session, ages, self._project)
+            faults += check.faults()
             faults += header_faults(self._session, self._solution, self._project.torch_headers)
             if round_ == _MOST_ROUNDS or not self._repair(faults):
                 break
         trusted = self._solution.problem.rules.trusted
-        return self._explained(ages, [f for f in faults if f.code and f.culprit not in trusted])
+        left = [fault for fault in faults if fault.code and fault.culprit not in trusted]
+        solution = self._explained(ages, left)
+        gaps = [*self._project.uses.gaps, *partly_checked(check.unfinished)]
+        return replace(solution, findings=(*solution.findings, *gaps))
 
     def _date_neighbours(self) -> None:
         for _ in range(_MOST_DATINGS):
@@ -140,11 +145,15 @@ class _Mending:
         pairs: dict[object, list[Fault]] = {}
         for fault in faults:
             pairs.setdefault((fault.culprit, fault.neighbour or fault.reason), []).append(fault)
-        for first, *others in list(pairs.values())[:_MOST_WARNINGS]:
+        groups = list(pairs.values())
+        for first, *others in groups[:_MOST_WARNINGS]:
             lines, fix = advice_on(self._session, self._solution, first)
             edits = dict.fromkeys(filter(None, (each.advice for each in (first, *others))))
             whole = replace(first, advice="\n".join(list(edits)[:_MOST_WARNINGS]))
             yield whole.warning([*(each.reason for each in others[:3]), *lines], fix)
+        if reasons := [first.reason for first, *_ in groups[_MOST_WARNINGS:]]:
+            # Each fix above cost some solves, so these get none.
+            yield Finding("version-skew", "warning", "\n".join(["more may fail:", *reasons]))
 
 
 def _unprovided(faults: Sequence[Fault]) -> Iterator[Place]:

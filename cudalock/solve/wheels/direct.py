@@ -17,13 +17,13 @@ from cudalock.build.unpacking import copy_sources, unpack
 from cudalock.cuda.target import Target
 from cudalock.evidence.distribution import Distribution
 from cudalock.findings import BadInput, Finding, Refused, bad_input
+from cudalock.index.bulk import SourcesAndData
 from cudalock.index.filenames import Filename, parse_filename
 from cudalock.index.files import File, Origin, local_path
 from cudalock.index.git import Repository
 from cudalock.index.metadata import Metadata
 from cudalock.index.requirements import parse_declared
 from cudalock.index.source_metadata import tree_metadata
-from cudalock.index.trees import content_fingerprint
 from cudalock.request.direct import parse_direct
 from cudalock.request.entries import Entry
 from cudalock.request.model import Direct, Wanted
@@ -194,7 +194,7 @@ class _Placer:
             metadata = metadata._replace(version=version, requires=[], certain=True)
         if not metadata.certain:
             series = self._problem.target.python.series
-            key = f"{key or content_fingerprint(folder)} {origin.subdirectory} {series}"
+            key = f"{key or SourcesAndData(folder).fingerprint()} {origin.subdirectory} {series}"
             known = self._store.disk.get(_BUILT, key)
             metadata = Metadata(*known) if known else self._built(top, origin, metadata)
             self._store.disk.put(_BUILT, key, metadata)
@@ -209,7 +209,9 @@ class _Placer:
 
     def _built(self, top: Path, origin: Origin, known: Metadata) -> Metadata:
         with tempfile.TemporaryDirectory() as scratch:
-            copy_sources(top, Path(scratch))
+            files = SourcesAndData(top)
+            copy_sources(top, Path(scratch), without=files.linked)
+            files.link_data(Path(scratch))
             folder, direct = Path(scratch, origin.subdirectory or ""), self._direct
             return _build(self._store, self._problem, folder, direct.name or direct.written, known)
 
