@@ -14,6 +14,7 @@ from pathlib import Path
 from cudalock.findings import Finding, Refused, Undetermined
 from cudalock.index.credentials import expanded, split_login
 from cudalock.index.network import Network
+from cudalock.index.trees import DEEPEST, too_deep
 from cudalock.redaction import redact, server_of
 from cudalock.storage import cache_dir, writable
 from cudalock.system.children import dying_with_parent
@@ -25,6 +26,11 @@ _WANTED = "refs/cudalock/wanted"
 
 # git would show a password in an address on its helpers' command lines, so this reads variables.
 _HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$CUDALOCK_USER" "$CUDALOCK_PASSWORD"; }; f'
+# git also gives its transport the address as an argument. This one is given the public address,
+# and has git's own transport look up the real one in the setting whose number is filled in.
+_TRANSPORT = (
+    '!f() {{ GIT_CONFIG_KEY_{}="url.$CUDALOCK_ADDRESS.insteadOf" exec git remote-http "$2"; }}; f'
+)
 
 
 class Repository:
@@ -72,6 +78,7 @@ class Repository:
                     raise _offline(self.address)
                 self._fetch_everything()
                 self._fetch("--no-tags", commit)  # it may be on no branch
+            self._check_depth(commit)
             draft = tree.with_suffix(".draft")
             shutil.rmtree(draft, ignore_errors=True)
             _git(store, "clone", "--no-checkout", "--", str(store), str(draft))
@@ -84,6 +91,12 @@ class Repository:
                 raise _unreachable(f"the submodules of {self.address}", done.stderr)
             draft.rename(tree)
         return tree
+
+    def _check_depth(self, commit: str) -> None:
+        folders = _git(self._store, "ls-tree", "-rdz", "--name-only", commit).stdout.split("\0")
+        for folder in folders:
+            if folder.count("/") >= DEEPEST:
+                raise too_deep(self.address, folder.partition("/")[0])
 
     def _fetch_everything(self) -> None:
         if (done := self._fetch("--prune", *_BRANCHES_AND_TAGS)).returncode:
@@ -110,6 +123,11 @@ class Repository:
                 arguments = ("-c", f"{scope}=", "-c", f"{scope}={_HELPER}", *arguments)
         if real != self.address:
             count = int(env.get("GIT_CONFIG_COUNT") or 0)
+            if real.startswith("http"):
+                env["CUDALOCK_ADDRESS"] = real
+                real = f"cudalock::{self.address}"
+                alias = f"alias.remote-cudalock={_TRANSPORT.format(count)}"
+                arguments = ("-c", alias, "-c", "protocol.cudalock.allow=always", *arguments)
             env[f"GIT_CONFIG_KEY_{count}"] = f"url.{real}.insteadOf"
             env[f"GIT_CONFIG_VALUE_{count}"] = self.address
             env["GIT_CONFIG_COUNT"] = str(count + 1)

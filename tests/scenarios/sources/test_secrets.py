@@ -115,8 +115,10 @@ def test_a_failure_shows_the_placeholder(site, guarded, status):
     assert ("${TOKEN}" in result.output, SECRET in result.output) == (True, False)
 
 
-def test_git_gets_no_password_on_a_command_line(site, tmp_path):
-    server, work = site.index(login=f"x:{SECRET}"), tmp_path / "work"
+@pytest.mark.parametrize("place", ["login", "path"])
+def test_git_gets_no_secret_on_a_command_line(site, tmp_path, place):
+    server = site.index(login=f"x:{SECRET}") if place == "login" else site.index()
+    work = tmp_path / "work"
     wheel = make_wheel(work, "ops", "1.0")
     backend = "import shutil\ndef build_wheel(to, *a, **k):\n"
     backend += f" shutil.copy({wheel.name!r}, to)\n return {wheel.name!r}"
@@ -129,13 +131,17 @@ def test_git_gets_no_password_on_a_command_line(site, tmp_path):
     subprocess.run(script, shell=True, cwd=work, check=True, capture_output=True)
 
     def without_query(handler):
-        handler.path = handler.path.partition("?")[0]
+        path = handler.path.partition("?")[0]
+        handler.path = path.replace(f"/{SECRET}/ops.git", "/files/ops.git")
 
     server.fault = without_query
     trace = tmp_path / "trace"  # where git lists every command that it starts, its helpers too
     site.machine.env |= {"TOKEN": SECRET, "GIT_TRACE": str(trace)}
-    address = server.root.replace("://", "://x:${TOKEN}@")
-    assert site.solve(f"git+{address}/files/ops.git").locked == {"ops": "1.0"}
+    addresses = {
+        "login": server.root.replace("://", "://x:${TOKEN}@") + "/files",
+        "path": server.root + "/${TOKEN}",
+    }
+    assert site.solve(f"git+{addresses[place]}/ops.git").locked == {"ops": "1.0"}
     shutil.rmtree(tmp_path / "cache")
     assert use_and_export(site) == []
     assert ("remote-http" in trace.read_text(), SECRET in trace.read_text()) == (True, False)
