@@ -49,11 +49,16 @@ class Tree:
     def has_file(self, path: str) -> bool:
         """Ask the file system. As for `import`, the case of each name counts on every system."""
         if path not in self._is_file:
-            parts = path.split("/")
-            self._is_file[path] = os.path.isfile(os.path.join(self.root, path)) and all(
-                name in self.names_in("/".join(parts[:depth])) for depth, name in enumerate(parts)
-            )
+            self._is_file[path] = self._look_for(path)
         return self._is_file[path]
+
+    def _look_for(self, path: str) -> bool:
+        parts = path.split("/")
+        if "" in parts or ".." in parts or not os.path.isfile(self.root / path):
+            return False
+        if not os.path.exists(self.root / path.swapcase()):  # so the system minds the case itself
+            return True
+        return all(name in self.names_in("/".join(parts[:end])) for end, name in enumerate(parts))
 
     def names_in(self, folder: str) -> frozenset[str]:
         """Empty if the folder cannot be listed."""

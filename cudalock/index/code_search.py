@@ -62,14 +62,15 @@ class _Search:
             return
         prefix = f"{folder}/" if folder else ""
         has_code = folder in ("", *_CODE_FOLDERS) or os.path.isfile(f"{path}/__init__.py")
-        subfolders = []
+        subfolders: list[str] = []
         try:
             with os.scandir(path) as entries:
                 for entry in entries:
-                    if self._note(entry, prefix):
+                    if not entry.is_file(follow_symlinks=False):
+                        self._note_folder(entry, prefix, subfolders)
+                    if entry.name.endswith(_SUFFIXES) and _is_ordinary(entry.name):
+                        self.found.files.add(prefix + entry.name)
                         has_code = True
-                    elif entry.is_dir(follow_symlinks=False) and entry.name not in _INSTALLED:
-                        subfolders.append(prefix + entry.name)
                     if not has_code:
                         allowance.entries -= 1
                         if allowance.entries < 0:
@@ -78,17 +79,16 @@ class _Search:
         except OSError:
             self.found.unsearched.add(allowance.folder or os.curdir)
         size = _ALLOWANCE_AMONG_MANY if len(subfolders) > _MANY_FOLDERS else _ALLOWANCE
-        for subfolder in sorted(filter(str.isprintable, subfolders)):
+        for subfolder in sorted(subfolders):
             self.waiting.append((subfolder, _Allowance(subfolder, size) if has_code else allowance))
 
-    def _note(self, entry: os.DirEntry[str], prefix: str) -> bool:
-        """Record an entry, and tell whether it is a file of code."""
-        name = entry.name
-        if name.startswith(".") or not name.isprintable():
-            return False
-        if name.endswith(_SUFFIXES) and not entry.is_dir(follow_symlinks=False):
-            self.found.files.add(prefix + name)
-            return True
-        if name.isidentifier() and not entry.is_file(follow_symlinks=False):
-            self.found.folder_names.add(name)
-        return False
+    def _note_folder(self, entry: os.DirEntry[str], prefix: str, subfolders: list[str]) -> None:
+        """Record the name of a folder or a link. A real folder is added to `subfolders`."""
+        if _is_ordinary(entry.name) and entry.name not in _INSTALLED:
+            self.found.folder_names.add(entry.name)
+            if entry.is_dir(follow_symlinks=False):
+                subfolders.append(prefix + entry.name)
+
+
+def _is_ordinary(name: str) -> bool:
+    return name.isprintable() and not name.startswith(".")
