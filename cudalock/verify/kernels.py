@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import mmap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -15,7 +15,8 @@ from cudalock.binary.fatbin import Fatbin, find_fatbins
 from cudalock.binary.pe import Dll
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.kernels import describe_code, ptx_runs, sass_runs
-from cudalock.cuda.target import Gpu
+from cudalock.cuda.target import Driver, Gpu
+from cudalock.cuda.toolkits import toolkit_of_ptx
 from cudalock.cuda.values import Arch, Capability
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.packages import Package
@@ -37,6 +38,8 @@ class _Trial(NamedTuple):
     path: str
     fatbin: Fatbin
     weight: int = 1
+    is_compiled: bool = False
+    """The GPU is served by its PTX alone."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +55,17 @@ def load_kernels(
 ) -> Iterator[Loading]:
     """One check for each package that has GPU code."""
     packages = {each.name: each for each in installation.packages if each.uses_gpu}
-    trials = {name: list(_trials(each, gpu.gpu.capability)) for name, each in packages.items()}
+    trials: dict[str, list[_Trial]] = defaultdict(list)
+    untried: Counter[str] = Counter()
+    for name, package in packages.items():
+        for trial in _trials(package, gpu.gpu.capability):
+            if _takes_long(trial, installation.target.driver):
+                untried[name] += trial.weight
+            else:
+                trials[name].append(trial)
+    for name, count in untried.items():
+        detail = f"{count} left out, since the driver would take long to compile their PTX"
+        yield Loading(Check(f"{name}: kernels in large PTX", "not-run", detail))
     places: dict[str, dict[str, list[list[int]]]] = defaultdict(lambda: defaultdict(list))
     for name, listed in trials.items():
         for trial in listed:
@@ -62,7 +75,8 @@ def load_kernels(
     env = {**subject.runner.env, VISIBLE: gpu.selector, "CUDA_MODULE_LOADING": "LAZY"}
     for result in replace(subject.runner, env=env).run(["fatbins"], {"packages": places}):
         if result.status == "passed":
-            yield _judged(subject, packages[result.step], trials[result.step], result, gpu)
+            name = result.step
+            yield _judged(subject, packages[name], trials[name], result, gpu, untried[name])
         else:
             finding = diagnose(result, result.step) if result.status == "failed" else None
             yield Loading(Check(f"{result.step}: kernels", result.status, result.detail), finding)
@@ -80,8 +94,18 @@ def _trials(package: Package, gpu: Capability) -> Iterator[_Trial]:
                 to_compile[fatbin].append(fatbin)
         for alike in to_compile.values():
             smallest = min(alike, key=lambda each: each.end - each.start)
-            if smallest.end - smallest.start <= _MOST_COMPILED_BYTES:
-                yield _Trial(library.path, smallest, len(alike))
+            yield _Trial(library.path, smallest, len(alike), is_compiled=True)
+
+
+def _takes_long(trial: _Trial, driver: Driver | None) -> bool:
+    """Would the driver compile much PTX? What is too new for it, it refuses at once."""
+    fatbin = trial.fatbin
+    if not trial.is_compiled or fatbin.end - fatbin.start <= _MOST_COMPILED_BYTES:
+        return False
+    if driver is None or fatbin.ptx_isa is None:
+        return True
+    writer = toolkit_of_ptx(fatbin.ptx_isa)
+    return writer is not None and writer.earliest <= driver.cuda.earliest
 
 
 def _fatbins_in(library: Dynamic | Dll) -> list[Fatbin]:
@@ -103,6 +127,7 @@ def _judged(
     trials: Sequence[_Trial],
     result: StepResult,
     gpu: WorkingGpu,
+    untried: int,
 ) -> Loading:
     by_status: dict[int, list[_Trial]] = defaultdict(list)
     for trial, status in zip(trials, result.facts[0]["statuses"], strict=True):
@@ -112,7 +137,9 @@ def _judged(
     is_trusted = subject.target is not None and package.name in subject.target.trusted
     answers = _Answers(package, gpu.gpu, by_status, expected)
     outcome, finding = answers.verdict()
-    if is_trusted and outcome == "failed":
+    # Where the rest is only for other GPUs, the fatbins that were left out are this one's.
+    is_undecided = untried and by_status.keys() == {_NO_IMAGE}
+    if outcome == "failed" and (is_trusted or is_undecided):
         outcome, finding = "not-run", None
     is_library = bool(package.family and package.family.follows_framework)
     return Loading(Check(f"{package.name}: kernels", outcome, str(answers)), finding, is_library)

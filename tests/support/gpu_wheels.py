@@ -11,14 +11,16 @@ OLD, MIDDLE, NEW = "50 60 70 75 80 86 90", "70 75 80 86 90 100 120", "75 80 86 9
 KEPLER = "37 50 60 70 75 80 86"
 
 
-def fatbin(sass="", ptx="", isa=(8, 0)):
+def fatbin(sass="", ptx="", isa=(8, 0), size=8):
     entries = b""
     for kind, names in ((2, sass), (1, ptx)):
         for name in names.split():
             flags = 0x11 | {"a": 0x100000, "f": 0x200000}.get(name[-1], 0)
             arch = int(name.rstrip("af"))
-            head = struct.pack("<HHIQ8xHHI8xQ16x", kind, 0x101, 64, 8, isa[1], isa[0], arch, flags)
-            entries += head + b"payload\0"
+            head = struct.pack(
+                "<HHIQ8xHHI8xQ16x", kind, 0x101, 64, size, isa[1], isa[0], arch, flags
+            )
+            entries += head + b"payload".ljust(size, b"\0")
     return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entries)) + entries
 
 

@@ -38,6 +38,18 @@ def test_ptx_that_is_too_new_is_counted_from_one_trial(verify):
     )
 
 
+def test_large_ptx_that_is_too_new_is_tried(verify):
+    result = verify(fatbin("80") + fatbin(ptx="70", isa=(9, 2), size=300_000))
+    assert details(result)["ops: kernels"] == "1 of 2 load; 1 in PTX that is too new for the driver"
+    assert result.finding("feature-lost")["severity"] == "warning"
+
+
+@pytest.mark.parametrize(("sass", "status"), [("80", "passed"), ("90", "not-run")])
+def test_large_ptx_that_is_left_out_neither_passes_nor_fails(verify, sass, status):
+    found = statuses(verify(fatbin(sass) + fatbin(ptx="70", size=300_000)))
+    assert (found["ops: kernels"], found["ops: kernels in large PTX"]) == (status, "not-run")
+
+
 def test_a_package_of_which_nothing_loads_fails(verify):
     result = verify(fatbin("90"))
     assert (statuses(result)["ops: kernels"], error_codes(result)) == ("failed", ["gpu-too-old"])
