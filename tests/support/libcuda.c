@@ -49,12 +49,13 @@ int cuDevicePrimaryCtxRetain(void **context, int device) { current = device; ret
 int cuCtxSetCurrent(void *context) { return 0; }
 int cuCtxSynchronize(void) { return atoi(fault()); }
 
-/* A fatbin of the tests has entries of 72 bytes. PTX from version 9.1 on is too new. */
+/* Each entry of the tests' fatbins has a header of 64 bytes. PTX from version 9.1 on is too new. */
 static int load_fatbin(const char *image) {
     int major, minor, status = 209;
     if (!memcmp(image + 80, "damaged", 7)) return 200;
     sscanf(gpu(current), "%d %d", &major, &minor);
-    for (const char *at = image + 16; at < image + 16 + *(uint64_t *)(image + 8); at += 64 + *(uint64_t *)(at + 8)) {
+    const char *end = image + 16 + *(uint64_t *)(image + 8);
+    for (const char *at = image + 16; at < end; at += 64 + *(uint64_t *)(at + 8)) {
         int arch = *(uint32_t *)(at + 28), isa = at[26] * 10 + at[24];
         if (arch > major * 10 + minor) continue;
         if (at[0] == 2 ? arch / 10 == major : isa < 91) return 0;
