@@ -15,7 +15,7 @@ from typing import IO
 
 from cudalock.binary.archive import Bomb, DamagedFile, is_bomb
 from cudalock.findings import Finding, Refused
-from cudalock.index.trees import source_files
+from cudalock.index.trees import DEEPEST, source_files
 
 _BLOCK = 4096  # what even an empty file costs
 
@@ -62,6 +62,8 @@ def top_folder(folder: Path) -> Path:
 def _check_inside(name: str, folder: Path) -> None:
     if not (folder / name).resolve().is_relative_to(folder.resolve()):
         raise DamagedFile(f"{name} lies outside it")
+    if name.count("/") > DEEPEST:
+        raise DamagedFile(f"its folders are nested over {DEEPEST} deep")
 
 
 def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:

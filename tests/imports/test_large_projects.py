@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import tarfile
 
 import pytest
 
@@ -218,6 +219,15 @@ def test_sources_too_deep_to_copy_are_refused_by_name(world, nest):
     assert world.solve("./ours").status == 0
     result = world.machine.run("install", "--json")
     assert "its folder d is nested over 200 deep" in result.finding("bad-input")["message"]
+
+
+def test_an_sdist_too_deep_to_unpack_is_refused_by_name(world):
+    package(world, "ours")
+    with tarfile.open(world.folder / "ours-1.tar.gz", "w:gz") as tar:
+        tar.add(world.folder / "ours", "ours-1")
+        tar.addfile(tarfile.TarInfo("ours-1/" + "d/" * 1200 + "note.txt"))
+    result = world.solve("./ours-1.tar.gz")
+    assert "nested over 200 deep" in result.finding("damaged-file")["message"]
 
 
 def test_a_repository_too_deep_to_copy_is_refused_by_name(world, nest):
