@@ -89,7 +89,8 @@ def command(arguments: tuple[str, ...], as_json: bool, **given: Any) -> int:
             env = for_job(str(done.generation.root), os.environ)
             findings = [*place.findings, *done.findings]
             stale = [finding for finding in findings if finding.code in _ABOUT_THE_LOCK]
-            print_findings(findings if done.changed else stale, err=True)
+            set_aside = [finding for finding in findings if finding.code == "files-set-aside"]
+            print_findings(findings if done.changed else [*stale, *set_aside], err=True)
             has_own_python = starts_by_itself(arguments[0]) and not place.is_for_script
             python = ["python"] if script and not has_own_python else []
             if before and not stale:

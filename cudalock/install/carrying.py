@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import mmap
 import os
-import posixpath
 import shutil
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from cudalock.install.conda_layer import installed_packages
-from cudalock.install.environment import META
+from cudalock.install.manifest import files_of, is_own, read_manifest, walk
 from cudalock.install.prefix import Prefix
 from cudalock.install.records import distributions, owned_files
 from cudalock.lock.model import LockedPackage
-from cudalock.system.files import is_folder
 from cudalock.system.layout import COMMANDS
-
-_NEVER_CARRIED = (META, "conda-meta", ".lock")
 
 
 def entangled(site: Path, leaving: Collection[str], locked: Collection[str]) -> set[str]:
@@ -41,40 +37,38 @@ def carry(
     *,
     leaving: Collection[str],
     locked: Mapping[str, LockedPackage],
-    strays: bool,
+    unlisted: bool,
 ) -> None:
-    """Link the files of `old` that `new` lacks, but for conda's and those of leaving packages.
+    """Link the files of the locked packages that stay from `old` into `new`.
 
-    `site` is that of `old`. What was built or added there may name `old`, as in an rpath; that path
-    is replaced. `strays` takes along the files that no package lists. The files are found by
-    walking the folder, so a record's paths never lead anywhere.
+    `site` is that of `old`. What was built there may name `old`, as in an rpath; that path is
+    replaced. `unlisted` takes along what a build installed without listing it. The files are
+    found by walking the folder, so a record's paths never lead anywhere.
     """
     conda = {file for each in installed_packages(old.root).values() for file in each.files}
     staying: set[str] = set()
     portable: set[str] = set()
-    dropped = set(conda)
+    listed = set(conda)
     for name, info in distributions(site).items():
-        files = set(_files_of(info, old))
-        is_condas = name not in locked and not conda.isdisjoint(files)
-        if name in leaving or is_condas:
-            dropped |= files
-        else:
-            staying |= files
-            if name in locked and not locked[name].is_built_last:
-                portable |= files
+        files = files_of(info, old.root)
+        listed.update(files)
+        if name in locked and name not in leaving:
+            staying.update(files)
+            if not locked[name].is_built_last:
+                portable.update(files)
+    if unlisted:
+        others = read_manifest(old, new).files.keys() - listed
+        staying.update(f for f in others if not (is_own(f) or f.startswith("conda-meta/")))
     arrived = {
         file
         for info in distributions(new.root / site.relative_to(old.root)).values()
         if (info.relative_to(new.root) / "METADATA").as_posix() not in conda
-        for file in _files_of(info, new)
+        for file in files_of(info, new.root)
     }
 
-    tops = set(os.listdir(old.root))
-    if new.root.is_relative_to(old.root):  # a flat prefix also holds the user's own files
-        tops &= {"bin", "include", "lib"} | {file.partition("/")[0] for file in staying}
-    for file in _walk(old.root, tops.difference(_NEVER_CARRIED)):
+    for file in walk(old.root, old.parts()):
         source = _source_of(file)
-        if source not in staying and (source in dropped or not strays):
+        if source not in staying:
             continue
         if source != file and source in arrived:
             continue
@@ -83,9 +77,9 @@ def carry(
             destination.unlink(missing_ok=True)  # wheels lie on top of conda's files
         if not os.path.lexists(destination):
             destination.parent.mkdir(parents=True, exist_ok=True)
-            _link(old.root / file, destination)
+            link_file(old.root / file, destination)
             if source == file and (file not in portable or file.startswith(f"{COMMANDS}/")):
-                _follow_move(destination, old, new)
+                replace_path(destination, old.root, new.root)
 
 
 def replace_path(file: Path, old: Path, new: Path) -> None:
@@ -119,39 +113,12 @@ def replace_path(file: Path, old: Path, new: Path) -> None:
     file.chmod(mode)
 
 
-def _follow_move(file: Path, old: Prefix, new: Prefix) -> None:
-    if not new.root.is_relative_to(old.root):
-        replace_path(file, old.root, new.root)
-    elif file.parent == new.root / "bin":
-        # A flat prefix's paths stay valid through its links. Scripts must still get this Python.
-        replace_path(file, old.root / "bin", new.root / "bin")
-
-
-def _link(source: Path, destination: Path) -> None:
+def link_file(source: Path, destination: Path) -> None:
+    """Give a file or a link a second name, or else copy it."""
     try:
         os.link(source, destination, follow_symlinks=False)
     except OSError:  # it is another user's, or the file system has no hard links
         shutil.copy2(source, destination, follow_symlinks=False)
-
-
-def _files_of(info: Path, prefix: Prefix) -> Iterator[str]:
-    """Yield a distribution's files, relative to the prefix."""
-    site = info.parent.relative_to(prefix.root)
-    for file in (*owned_files(info), *_walk(info.parent, [info.name])):
-        yield posixpath.normpath(posixpath.join(site.as_posix(), file))
-
-
-def _walk(root: Path, names: Iterable[str]) -> Iterator[str]:
-    """Yield the files and links below some of a folder's entries, relative to the folder."""
-    for name in names:
-        if not is_folder(root / name):
-            yield name
-            continue
-        for entry in list(os.scandir(root / name)):
-            if entry.is_dir(follow_symlinks=False):
-                yield from _walk(root, [f"{name}/{entry.name}"])
-            elif entry.is_symlink() or entry.is_file():
-                yield f"{name}/{entry.name}"
 
 
 def _source_of(file: str) -> str:

@@ -6,18 +6,15 @@ import contextlib
 import os
 from pathlib import Path
 
-from cudalock.install.conda_layer import installed_packages
-from cudalock.install.environment import CURRENT, LATE_VARIABLES, META
+from cudalock.install.environment import CURRENT
 from cudalock.install.generations import Generations
 from cudalock.install.prefix import Prefix
-from cudalock.install.records import distributions, owned_files
 from cudalock.install.usage import ended_leases, is_used_here
+from cudalock.install.users_files import UsersFiles
 from cudalock.system.files import is_folder, remove
 from cudalock.system.locking import exclusive
 
-_VENV_PARTS = ("pyvenv.cfg", "include", "lib64")
-# While one of these is left, the prefix counts as flat, so a removal that was stopped goes on.
-_LAST_PARTS = ("bin", "lib", "conda-meta")
+_ESSENTIAL_LINKS = ("pyvenv.cfg", "include", "lib64", "bin", "lib", "conda-meta")
 # Each Slurm job leaves a lease. Below this number they are not worth a question to Slurm.
 _MANY_LEASES = 1000
 
@@ -32,22 +29,28 @@ def clean_if_free(generations: Generations) -> None:
 def clean(generations: Generations) -> None:
     """Remove what is unused and mend the prefix's links. What fails is left for the next time."""
     current = generations.current()
-    for generation in generations.numbered():
+    for generation in generations.all():
         with contextlib.suppress(OSError):
-            if generation != current and _retire(generation, generations):
-                remove(generation.root)
+            if generation != current:
+                _remove_if_unused(generation, current, generations)
     if current is None:
         return
     with contextlib.suppress(OSError):
-        flat = generations.flat()
-        if flat and flat != current and _retire(flat, generations):
-            _remove_flat(flat)
-        if flat != current:
-            _remove_dead_links(generations)
-            generations.link(current)
+        _remove_dead_links(generations)
+        generations.link(current)
         _remove_unused_pythons(generations)
         if is_folder(current.leases) and len(os.listdir(current.leases)) > _MANY_LEASES:
             _drop_ended_leases(current)
+
+
+def _remove_if_unused(generation: Prefix, current: Prefix | None, generations: Generations) -> None:
+    """Remove a generation that no job uses, once the user's files in it are safe."""
+    is_disposable = generation.disposable_mark.exists() or not generation.parts()
+    if not (is_disposable or current) or not _retire(generation, generations):
+        return
+    if current and not is_disposable:
+        UsersFiles(generation, current).set_aside({})
+    generation.discard()
 
 
 def _retire(generation: Prefix, generations: Generations) -> bool:
@@ -69,7 +72,9 @@ def _retire(generation: Prefix, generations: Generations) -> bool:
         if generation == generations.current():  # another host has just finished it
             generation.prepare_for_leases()
             return False
-        remove(generation.state_file)
+        # A job with no right to write knows by the state that its generation is open.
+        with contextlib.suppress(FileNotFoundError):
+            generation.state_file.replace(generation.last_state_file)
     return True
 
 
@@ -81,38 +86,9 @@ def _drop_ended_leases(generation: Prefix) -> None:
             remove(lease)
 
 
-def _remove_flat(flat: Prefix) -> None:
-    """Remove an environment that lies in the prefix itself.
-
-    Anything else that the user keeps in the folder stays.
-    """
-    for site in flat.root.glob("lib/python*/site-packages"):
-        for info in distributions(site).values():
-            for file in owned_files(info):
-                if file.startswith("../../../"):
-                    _remove_data_file(flat.root, Path(os.path.normpath(site / file)))
-    owned = (path for each in installed_packages(flat.root).values() for path in each.files)
-    folders = {path.partition("/")[0] for path in owned} - {META, *_LAST_PARTS}
-    for path in (flat.root / LATE_VARIABLES, flat.cuda_home, flat.leases, flat.lease_lock):
-        remove(path)
-    for name in (*_VENV_PARTS, *folders.intersection(os.listdir(flat.root)), *_LAST_PARTS):
-        remove(flat.root / name)
-
-
-def _remove_data_file(root: Path, path: Path) -> None:
-    """Remove a file of the prefix and the folders that this leaves empty, following no link."""
-    if root not in path.parents or path.is_relative_to(root / META):
-        return
-    with contextlib.suppress(OSError, ValueError):
-        if os.path.realpath(path.parent) == str(path.parent):
-            path.unlink()
-            while (path := path.parent) != root:
-                path.rmdir()
-
-
 def _remove_dead_links(generations: Generations) -> None:
     """Remove the links to entries that are gone, and those that a clone put in our place."""
-    parts = () if generations.flat() else (*_VENV_PARTS, *_LAST_PARTS)
+    parts = _ESSENTIAL_LINKS if generations.all() == generations.numbered() else ()
     for path in filter(Path.is_symlink, generations.root.iterdir()):
         is_ours = os.readlink(path) == f"{CURRENT}/{path.name}"
         if (is_ours and not path.exists()) or (not is_ours and path.name in parts):
@@ -120,7 +96,7 @@ def _remove_dead_links(generations: Generations) -> None:
 
 
 def _remove_unused_pythons(generations: Generations) -> None:
-    users = [*generations.numbered(), *filter(None, [generations.flat()])]
+    users = generations.all()
     if all(each.state_file.exists() for each in users):  # or a draft may be about to use one
         used = {part for each in users for part in each.base_python().parts}
         for folder in generations.meta.glob("python-*"):

@@ -7,8 +7,7 @@
 
 A generation is a whole environment. It is built in its final place, because conda's files hold
 their path, and no install changes it afterwards. The prefix itself is never renamed, so it may be
-a mount point. A *flat* environment, as early releases made, lies in the prefix itself; it counts
-as the oldest generation.
+a mount point.
 
 Windows has no links for ordinary users. There `current` is a file that names the generation, and
 the prefix is a small venv that leads to it.
@@ -25,9 +24,10 @@ from pathlib import Path
 
 from cudalock.findings import BadInput, Finding, Undetermined, bad_input
 from cudalock.install.environment import CURRENT, GENERATIONS, META
+from cudalock.install.flat import FlatPrefix
 from cudalock.install.prefix import Prefix, make_folder
 from cudalock.storage import replace_file
-from cudalock.system.files import HAS_LINKS, is_folder, remove
+from cudalock.system.files import HAS_LINKS, is_folder
 from cudalock.system.leases import Lease, take_lease
 from cudalock.system.locking import exclusive
 
@@ -88,14 +88,20 @@ class Generations:
         try:
             link = _read_link(self.root / CURRENT)
         except OSError:
-            return self.flat()
+            return None
         return next((each for each in self.numbered() if link == self._link_to(each)), None)
 
-    def flat(self) -> Prefix | None:
-        parts = (self.root / name for name in ("bin", "lib", "conda-meta"))
-        if HAS_LINKS and is_folder(self.meta) and any(map(is_folder, parts)):
-            return Prefix(self.root)
-        return None
+    def previous(self) -> Prefix | None:
+        """Return the environment that the next generation replaces, even with its link lost."""
+        if current := self.current():
+            return current
+        finished = [each for each in self.all() if not each.disposable_mark.exists()]
+        return finished[-1] if finished else None
+
+    def all(self) -> list[Prefix]:
+        """Return every environment in the prefix, oldest first."""
+        flat = FlatPrefix(self.root)
+        return [flat, *self.numbered()] if flat.exists() else self.numbered()
 
     def numbered(self) -> list[Prefix]:
         if not (is_folder(self.meta) and is_folder(self.folder)):
@@ -114,6 +120,7 @@ class Generations:
         lease = None
         try:
             generation.meta.mkdir()
+            generation.disposable_mark.touch()
             generation.prepare_for_leases()
             lease = take_lease(str(generation.root))
             if lease is None:
@@ -121,13 +128,16 @@ class Generations:
                 raise Undetermined(Finding("system-error", "error", message, "try again"))
             yield generation, lease
             self.link(generation)
+            if is_folder(self.root / CURRENT):  # as in a copy that followed links
+                (self.root / CURRENT).rename(self._next().root)
+            generation.disposable_mark.unlink()
             _replace_link(self.root / CURRENT, self._link_to(generation))
         except BaseException:
             if lease:
                 lease.release()
             if self.current() != generation:
                 with contextlib.suppress(OSError):
-                    remove(generation.root)
+                    generation.discard()
             raise
 
     def link(self, generation: Prefix) -> None:
@@ -190,8 +200,6 @@ def _replace_link(path: Path, destination: str) -> None:
     if not HAS_LINKS:
         replace_file(path, destination.encode())
         return
-    if is_folder(path):  # as in a copy that followed links
-        remove(path)
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     draft.symlink_to(destination)
     draft.replace(path)

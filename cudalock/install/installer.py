@@ -15,6 +15,7 @@ from cudalock.host.probe import current_platform, probe_host
 from cudalock.install.choosing import choose_target
 from cudalock.install.cleaning import clean, clean_if_free
 from cudalock.install.conda_layer import skipped_scripts
+from cudalock.install.flat import FlatPrefix
 from cudalock.install.generations import Generations
 from cudalock.install.hostfit import check_host
 from cudalock.install.options import InstallOptions
@@ -22,6 +23,7 @@ from cudalock.install.prefix import Prefix
 from cudalock.install.records import normalise
 from cudalock.install.status import is_current, needs_repair
 from cudalock.install.trust import is_trusted, record_consent, resolve_prefix
+from cudalock.install.users_files import UsersFiles, report_set_aside
 from cudalock.lock.file import read_lock
 from cudalock.lock.integrity import flaws
 from cudalock.lock.model import ENVIRONMENTS, LockedTarget
@@ -147,9 +149,11 @@ def leased_environment(
 
             lacking = check_toolchain(target, held.generation)
             notes += [replace(each, severity="warning") for each in lacking]
-        notes += _still_on_old(generations, held.generation)
-        # Until a flat environment is removed, the prefix's own bin/python belongs to that.
-        shown = held.generation if generations.flat() else Prefix(generations.root)
+        notes += report_set_aside(Prefix(generations.root))
+        shown = Prefix(generations.root)
+        if FlatPrefix(generations.root).exists():
+            notes.append(_still_on_old(shown))
+            shown = held.generation
         yield Installed(
             prefix=generations.root,
             python=shown.python,
@@ -212,14 +216,17 @@ def _update(
     from cudalock.install.sync import Update, sync
 
     clean(generations)
-    old = _hold_current(generations, lock_dir, lambda _: True)
-    try:
+    old = generations.previous()
+    trusted = old if old and is_trusted(old, lock_dir) else None
+    with contextlib.ExitStack() as stack:
+        if trusted and (old_lease := take_lease(str(trusted.root))):
+            stack.callback(old_lease.release)
         with generations.draft() as (new, lease):
-            place = Update(new, old.generation if old else None)
-            sync(target, lock_dir, place, options, alien=alien)
-    finally:
-        if old:
-            old.lease.release()
+            carried = sync(target, lock_dir, Update(new, trusted), options, alien=alien)
+        # Now, since a job may keep it for days. It is not removed before this has been done.
+        with contextlib.suppress(OSError):
+            if old:
+                UsersFiles(old, new).set_aside(carried)
     return _Held(new, lease)
 
 
@@ -229,13 +236,10 @@ def _skipped_scripts(target: LockedTarget, generation: Prefix) -> list[Finding]:
     return skipped_scripts(target, generation.root)
 
 
-def _still_on_old(generations: Generations, current: Prefix) -> list[Finding]:
-    flat = generations.flat()
-    if flat is None or flat == current:
-        return []
+def _still_on_old(flat: Prefix) -> Finding:
     message = (
         f"{flat.python} is still the old environment, because a program uses it\n"
         "`cudalock run` has the new one"
     )
     fix = "run `cudalock install` when that job has ended, or the editor is closed"
-    return [Finding("environment-changed", "warning", message, fix)]
+    return Finding("environment-changed", "warning", message, fix)

@@ -56,6 +56,25 @@ class Prefix:
         return self.root / STATE
 
     @property
+    def last_state_file(self) -> Path:
+        """Where the state goes when the generation is closed to new jobs."""
+        return self.meta / "last-state.json"
+
+    @property
+    def manifest_file(self) -> Path:
+        return self.meta / "manifest.json"
+
+    @property
+    def kept_file(self) -> Path:
+        """Lists the user's files that have been carried over or set aside."""
+        return self.meta / "kept.json"
+
+    @property
+    def disposable_mark(self) -> Path:
+        """Exists while nothing here needs keeping: in a draft, and during a removal."""
+        return self.meta / "disposable"
+
+    @property
     def cuda_home(self) -> Path:
         return self.meta / "cuda"
 
@@ -74,6 +93,23 @@ class Prefix:
 
     def site(self, python: PythonVersion) -> Path:
         return Path(layout.site_path(self.root, python.major, python.minor))
+
+    def parts(self) -> list[str]:
+        """Return the names in the folder that belong to the environment."""
+        return sorted(set(os.listdir(self.root)) - {META})
+
+    def discard(self) -> None:
+        """Remove the environment. The mark goes last, so that a removal that stopped can go on."""
+        make_folder(self.meta)
+        write_marked(self.disposable_mark, b"")
+        for name in self.parts():
+            remove(self.root / name)
+        self._remove_bookkeeping()
+
+    def _remove_bookkeeping(self) -> None:
+        for path in set(self.meta.iterdir()) - {self.disposable_mark}:
+            remove(path)
+        remove(self.root)
 
     def base_python(self) -> Path:
         """Return the installation of Python that a venv was made from."""
@@ -97,11 +133,12 @@ class Prefix:
         if not os.path.lexists(self.lease_lock):
             self.lease_lock.touch()
 
-    def read_state(self) -> State | None:
+    def read_state(self, file: Path | None = None) -> State | None:
+        file = file or self.state_file
         try:
-            if not stat.S_ISREG(self.state_file.lstat().st_mode):
+            if not stat.S_ISREG(file.lstat().st_mode):
                 return None
-            state = State(**json.loads(self.state_file.read_bytes()))
+            state = State(**json.loads(file.read_bytes()))
             PythonVersion.parse(state.python)
             whole = all(len(entry) == 2 for entry in state.packages.values())
             whole &= all(isinstance(f, str) for f in state.own_files + state.never_installed)

@@ -22,7 +22,9 @@ from cudalock.install.compat import write_compat
 from cudalock.install.conda_layer import install_layer, run_link_scripts
 from cudalock.install.doubles import check_doubles, check_overwritten
 from cudalock.install.environment import META, VARIABLES, activated, prefix_of
+from cudalock.install.flat import FlatPrefix
 from cudalock.install.losses import Loss, conda_losses, locked_losses
+from cudalock.install.manifest import write_manifest
 from cudalock.install.options import InstallOptions
 from cudalock.install.prefix import Prefix, State
 from cudalock.install.preload import write_hook
@@ -37,6 +39,7 @@ from cudalock.install.status import (
     writer_digest,
 )
 from cudalock.install.toolchain import check_toolchain, write_cuda_home
+from cudalock.install.users_files import Signatures, UsersFiles
 from cudalock.install.uv import Uv
 from cudalock.install.wheel_layer import Wheels
 from cudalock.install.windows import missing_build_tools, write_dll_hook
@@ -68,7 +71,7 @@ _OWN_FILES = (
 class Update:
     new: Prefix
     old: Prefix | None
-    """The current generation, if it can be trusted. It is only read."""
+    """The generation that it replaces, if it can be trusted. It is only read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,8 +85,10 @@ class _Base:
 
 def sync(
     target: LockedTarget, lock_dir: Path, update: Update, options: InstallOptions, *, alien: bool
-) -> None:
-    """Build the new generation. What has not changed is taken from the old one.
+) -> Signatures:
+    """Build the new generation, and return the user's files that were carried into it.
+
+    What has not changed is taken from the old generation.
 
     `alien` says that the wheels are for another platform or a newer glibc, and wanted anyway.
     """
@@ -137,14 +142,20 @@ def sync(
         _carry(base, prefix, target, leaving)
 
     check_overwritten(target, prefix)
+    users_files = UsersFiles(update.old, prefix) if update.old else None
+    if users_files:
+        users_files.carry(target)
     install_archives(target, prefix, access, options)
     builder = Builder(target, lock_dir, prefix, options, access)
     _finish(target, prefix, builder, [p for p in arriving if p.is_built_last])
     _record(target, lock_dir, prefix, python, link_scripts)
+    carried = users_files.carried() if users_files else {}
+    write_manifest(prefix, target, carried, users_files.edits_in_force() if users_files else {})
+    return carried
 
 
 def _base(old: Prefix | None, target: LockedTarget) -> _Base | None:
-    state = old.read_state() if old else None
+    state = old.read_state() if old and not isinstance(old, FlatPrefix) else None
     if old and state and has_usable_python(old, state, target):
         return _Base(old, state, locked_losses(old, state))
     return None
@@ -162,7 +173,7 @@ def _leaving(base: _Base | None, target: LockedTarget, lock_dir: Path) -> set[st
 
 
 def _carry(base: _Base, prefix: Prefix, target: LockedTarget, leaving: set[str]) -> None:
-    # A package that has lost its list of files cannot be told from the user's own files.
+    # The files of a package that has lost its list would pass for unlisted ones.
     lost = (path for loss in base.losses for path in loss.paths)
     has_all_lists = not any(path.endswith(("/RECORD", ".dist-info")) for path in lost)
     carry(
@@ -171,7 +182,7 @@ def _carry(base: _Base, prefix: Prefix, target: LockedTarget, leaving: set[str])
         base.prefix.site(target.runs_on.python),
         leaving=leaving,
         locked={normalise(package.name): package for package in target.wheel_layer},
-        strays=has_all_lists,
+        unlisted=has_all_lists,
     )
 
 
@@ -203,7 +214,8 @@ def _write_scripts(target: LockedTarget, prefix: Prefix, needs_nvcc: bool) -> No
     """Write the toolchain and the activation of a Linux or macOS environment."""
     # With these, a package that is added through the prefix's links lands in the generation.
     for name in ("etc", "include", "share"):
-        (prefix.root / name).mkdir(exist_ok=True)
+        if not os.path.lexists(prefix.root / name):
+            (prefix.root / name).mkdir()
     write_compat(target, prefix.root, prefix.site(target.runs_on.python))
     write_cuda_home(target, prefix)
     write_activation(target, prefix)

@@ -55,6 +55,7 @@ def is_trusted(generation: Prefix, lock_dir: Path) -> bool:
         return True
     return (
         is_marked(generation.state_file)
+        or is_marked(generation.manifest_file)
         or was_installed_here(generation)
         or _has_installers_traces(generation)
     )
@@ -66,8 +67,8 @@ def was_installed_here(generation: Prefix) -> bool:
     return bool(state and state.stamp and state.stamp == generation.stamp())
 
 
-def _has_installers_traces(flat: Prefix) -> bool:
-    """A flat environment has no mark, but uv and py-rattler leave things that git cannot."""
+def _has_installers_traces(environment: Prefix) -> bool:
+    """Where the marks are missing, uv and py-rattler have left things that git cannot."""
 
     def status_of(path: Path) -> os.stat_result | None:
         if os.path.realpath(path) == str(path) and path.is_file():
@@ -75,12 +76,14 @@ def _has_installers_traces(flat: Prefix) -> bool:
         return None
 
     # uv opens its lock to everyone, whatever the umask.
-    lock, state = status_of(flat.root / ".lock"), status_of(flat.state_file)
+    lock, state = status_of(environment.root / ".lock"), status_of(environment.state_file)
     if lock and state and lock.st_mode & ~state.st_mode & stat.S_IWOTH:
         return True
     # Installed files are hard links into a cache.
     for pattern in ("lib/python*/site-packages/*/METADATA", "lib/python*/*.py", "bin/*"):
-        if any(each and each.st_nlink > 1 for each in map(status_of, flat.root.glob(pattern))):
+        if any(
+            each and each.st_nlink > 1 for each in map(status_of, environment.root.glob(pattern))
+        ):
             return True
     return False
 

@@ -1,4 +1,4 @@
-"""A lock and a flat prefix, as commit f69faf1 wrote them, still check, install and run.
+"""A lock of commit f69faf1 still installs, and its flat prefix gives way to a generation.
 
 The folder f69faf1 has that commit's lock and state. The rest of its prefix was uv's work.
 """
@@ -40,37 +40,37 @@ def flat(project):
     return project
 
 
-def test_it_is_used_as_it_is(flat):
+def test_its_lock_opens_and_it_is_replaced_without_a_word(flat):
     assert flat.machine.run("check").status == 0
-    assert not flat.install().json["changed"]
+    result = flat.install()
+    assert (result.json["changed"], "files-set-aside" in result.codes) == (True, False)
     code = "import alpha, sys; print(sys.prefix)"
-    assert flat.machine.run("run", "python", "-c", code).stdout == f"{flat.prefix}\n"
-    assert flat.machine.run("verify").status == 0
-    assert flat.machine.run("doctor", VIRTUAL_ENV="", CONDA_PREFIX="").status == 0
+    assert flat.machine.run("run", "python", "-c", code).stdout == f"{flat.generations[0]}\n"
+    assert [path.name for path in flat.prefix.glob("[!.]*") if not path.is_symlink()] == [
+        "cudalock-meta"
+    ]
 
 
 def test_an_update_keeps_what_the_user_put_there(flat, tmp_path):
     files = {"mine.py": "__version__ = 'mine'", "mine-1.0.data/data/share/mine.txt": "data"}
     flat.add(make_wheel(tmp_path, "mine", "1.0", files=files))
     (flat.prefix / "notes.txt").write_text("notes")
+    (flat.prefix / "lib" / "notes.txt").write_text("more notes")
     flat.lock(flat.wheel("alpha", "2.0"))
     assert flat.install().json["python"] == str(flat.prefix / "bin" / "python")
     assert (flat.version_of("alpha"), flat.version_of("mine")) == ("2.0", "mine")
     assert (flat.prefix / "share" / "mine.txt").resolve().is_relative_to(flat.generations[0])
     assert (flat.prefix / "notes.txt").read_text() == "notes"
+    assert (flat.generations[0] / "lib" / "notes.txt").read_text() == "more notes"
 
 
-@pytest.mark.parametrize("has_lease", [True, False], ids=["run", "no lease"])
-def test_it_stays_until_its_jobs_have_ended(flat, jobs, has_lease):
+def test_it_stays_until_its_jobs_have_ended(flat, jobs):
     code = "print(flush=True); input(); import alpha; print(alpha.__version__)"
-    if has_lease:
-        job = jobs.run("python", "-c", code)
-    else:
-        job = jobs.start(".cudalock/default/bin/python", "-c", code)
+    job = jobs.start(".cudalock/default/bin/python", "-c", code)
     job.stdout.readline()
     jobs.lock("2.0")
     assert flat.install().finding("environment-changed")["severity"] == "warning"
     assert jobs.finish(jobs.run("python", "-c", code)) == "2.0"
     assert jobs.finish(job) == "1.0"
-    assert flat.machine.run("run", "true").status == 0
+    assert "environment-changed" not in flat.install().codes
     assert flat.version_of("alpha") == "2.0"
