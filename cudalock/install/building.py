@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import os
+import json
 import shutil
 import zipfile
 from pathlib import Path
@@ -20,9 +20,12 @@ from cudalock.index.git import Repository
 from cudalock.index.http import Http
 from cudalock.index.trees import content_fingerprint
 from cudalock.install.access import Access
+from cudalock.install.build_cache import Built, builds_folder, find_build, store_build
+from cudalock.install.build_inputs import digest_of, executables, inputs_of, words_of
 from cudalock.install.carrying import replace_path
 from cudalock.install.environment import activated, prefix_of
 from cudalock.install.fetching import fetch_file
+from cudalock.install.manifest import read_json
 from cudalock.install.options import InstallOptions
 from cudalock.install.prefix import Prefix, make_folder
 from cudalock.install.relocating import relocated
@@ -36,18 +39,7 @@ from cudalock.system.files import is_folder, remove
 from cudalock.system.locking import exclusive
 from cudalock.system.process import user_id
 
-# The user's own settings that change what a compiler makes.
-_FLAGS = (
-    "CFLAGS",
-    "CXXFLAGS",
-    "CPPFLAGS",
-    "LDFLAGS",
-    "NVCC_FLAGS",
-    "NVCC_APPEND_FLAGS",
-    "CMAKE_ARGS",
-)
-# Beside a cached wheel: the environment that it was built in, which its files may name.
-_BUILT_IN = "built-in"
+_SOURCES = "sources"
 _RESUME = "mend the cause and install again; what was fetched and built so far is kept"
 
 
@@ -79,13 +71,13 @@ class Builder:
             folder = self._editable_folder(package)
             self._uv(package, [*install, *self._isolation(package), "-e", "."], folder, env, log)
         else:
-            wheel = self._wheel(package, env, log)
+            wheel, built_in = self._wheel(package, env, log)
             files = self._files_of(wheel)
             for file in files:
                 file.unlink(missing_ok=True)  # the old generation may share it
             # uv's cache would keep an unpacked copy, and trust it even after it has lost files.
             self._uv(package, [*install, "--no-cache", f"./{wheel.name}"], wheel.parent, env, log)
-            if built_in := _built_in(wheel):
+            if prefix_of(str(built_in)) != str(built_in):
                 for file in files:
                     replace_path(file, built_in, self._prefix.root)
 
@@ -97,48 +89,70 @@ class Builder:
             return [path for path in paths if path.parent.resolve().is_relative_to(site)]
         return []  # uv will say what is wrong with it
 
-    def _wheel(self, package: LockedPackage, env: dict[str, str], log: Path) -> Path:
-        """From the cache, where nothing that could change it has changed."""
-        place = _builds_folder() / f"{package.name}-{self._key(package, env)}"
-        if built := next(place.glob("wheel/*.whl"), None):
+    def _wheel(self, package: LockedPackage, env: dict[str, str], log: Path) -> Built:
+        """Return a wheel, from the cache where nothing that could change it has changed."""
+        folder = self._folder(package) if package.source == "path" else None
+        inputs = inputs_of(package, self._target, env, self._lasting.root, folder)
+        shared = builds_folder() / f"{package.name}-{self._key(package)}"
+        place = writable(shared)
+        may_reuse = not self._options.reinstall or self._options.no_build
+        if may_reuse and (built := find_build(place, inputs) or find_build(shared, inputs)):
             return built
-        place = writable(place)
         # Unpacked files have modes of their own, so users of a shared cache each get a folder.
         work = place / f"work-{user_id()}"
         waiting = f"Waiting for another build of {package.name}"
         with exclusive(place / "lock", lambda: self._options.progress(waiting)):
-            if not any(place.glob("wheel/*.whl")):
-                self._announce(package)
-                # It stays after a failure, so that the next try compiles only what is left.
-                folder = self._sources(package, work) / (package.subdirectory or "")
-                remove(draft := work.with_suffix(".built"))
-                build = ["build", "--wheel", "--out-dir", str(draft), *self._isolation(package)]
-                self._uv(package, [*build, "."], folder, env, log)
-                (draft / _BUILT_IN).write_bytes(bytes(self._prefix.root))
-                remove(place / "wheel")
-                draft.rename(place / "wheel")
-                shutil.rmtree(work, ignore_errors=True)
-        return next(place.glob("wheel/*.whl"))
+            if may_reuse and (built := find_build(place, inputs)):
+                return built
+            self._announce(package)
+            words = self._prepare(package, work, inputs)
+            sources = top_folder(work / _SOURCES) / (package.subdirectory or "")
+            remove(draft := work.with_suffix(".built"))
+            build = ["build", "--wheel", "--out-dir", str(draft), *self._isolation(package)]
+            self._uv(package, [*build, "."], sources, env, log)
+            built = store_build(draft, words, inputs, self._prefix.root)
+            shutil.rmtree(work, ignore_errors=True)
+        return built
 
-    def _key(self, package: LockedPackage, env: dict[str, str]) -> str:
-        source = package.sha256 or package.commit or content_fingerprint(self._folder(package))
-        facts = [source, package.subdirectory, built_against(package, self._target)]
+    def _key(self, package: LockedPackage) -> str:
+        facts: list[object] = [package.subdirectory, built_against(package, self._target)]
+        if source := package.sha256 or package.commit:
+            facts.append(source)
+        else:
+            folder = self._folder(package)
+            facts += [content_fingerprint(folder), executables(folder)]
         if package.compiled:
-            facts += [compiler_identity(self._target, self._prefix), *map(env.get, _FLAGS)]
-            facts += [str(self._switches(package))]
+            facts += [compiler_identity(self._target, self._prefix), self._switches(package)]
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 
-    def _sources(self, package: LockedPackage, work: Path) -> Path:
-        if not work.exists():
-            remove(draft := work.with_suffix(".unpacking"))
-            if package.commit:
-                shutil.copytree(self._checkout(package), draft, symlinks=True)
-            elif package.source == "path":
-                copy_sources(self._folder(package), draft)
-            else:
-                self._download(package, draft)
-            draft.rename(work)
-        return top_folder(work)
+    def _prepare(
+        self, package: LockedPackage, work: Path, inputs: dict[str, str]
+    ) -> frozenset[str]:
+        """Put the sources into a folder to build in, and return their words.
+
+        The folder stays after a failure, so that a try with the same inputs compiles only what is
+        left. It is private, since build tools write variables into their files.
+        """
+        note = work / "inputs.json"
+        with contextlib.suppress(LookupError, TypeError):
+            earlier = read_json(note)
+            words = frozenset(earlier["words"])
+            if earlier["inputs"] == digest_of(inputs, words) and not self._options.reinstall:
+                return words
+        remove(note)
+        remove(work)
+        work.mkdir(mode=0o700)
+        sources = work / _SOURCES
+        if package.commit:
+            shutil.copytree(self._checkout(package), sources, symlinks=True)
+        elif package.source == "path":
+            copy_sources(self._folder(package), sources)
+        else:
+            self._download(package, sources)
+        words = words_of(top_folder(sources), package)
+        noted = {"inputs": digest_of(inputs, words), "words": sorted(words)}
+        note.write_text(json.dumps(noted), encoding="utf-8")
+        return words
 
     def _download(self, package: LockedPackage, folder: Path) -> None:
         http = Http(self._package_sources.network)
@@ -234,18 +248,3 @@ class Builder:
             raise Refused(
                 *with_nvcc_advice(failure.findings, self._target.toolchain, was_used=True)
             )
-
-
-def _built_in(wheel: Path) -> Path | None:
-    """Return the generation that a cached wheel was built in, if the cache still says."""
-    try:
-        path = os.fsdecode(wheel.with_name(_BUILT_IN).read_bytes())
-    except OSError:
-        return None
-    return Path(path) if prefix_of(path) != path else None
-
-
-def _builds_folder() -> Path:
-    """Where built wheels are kept. A team's folder may be one that this user can only read."""
-    shared = os.environ.get("CUDALOCK_BUILDS_DIR")
-    return Path(os.path.abspath(shared)) if shared else writable(cache_dir() / "builds")

@@ -135,7 +135,7 @@ def sync(
         python = str(interpreter.version)
         uv.create_venv(prefix.root, interpreter.path)
     # uv comes first, so that it cannot write into a file that the old generation shares.
-    ready_made = [package for package in arriving if not package.is_built_last]
+    ready_made = [package for package in arriving if not _is_source(package)]
     Wheels(ready_made, uv, options).install(prefix.python, prefix.site(target.runs_on.python))
     remove(uv.scratch)
     if base:
@@ -147,11 +147,16 @@ def sync(
         users_files.carry(target)
     install_archives(target, prefix, access, options)
     builder = Builder(target, lock_dir, prefix, options, access)
-    _finish(target, prefix, builder, [p for p in arriving if p.is_built_last])
+    _finish(target, prefix, builder, list(filter(_is_source, arriving)))
     _record(target, lock_dir, prefix, python, link_scripts)
     carried = users_files.carried() if users_files else {}
     write_manifest(prefix, target, carried, users_files.edits_in_force() if users_files else {})
     return carried
+
+
+def _is_source(package: LockedPackage) -> bool:
+    """Is it built here? uv would reuse its own build of an sdist, whatever the variables."""
+    return package.is_built_last or package.source == "sdist"
 
 
 def _base(old: Prefix | None, target: LockedTarget) -> _Base | None:

@@ -37,7 +37,8 @@ def test_a_path_that_a_build_wrote_down_follows_the_environment(solve, source, m
     content = "\nCONTENT = 'tool.bin', '\\0' + os.environ['ENVIRONMENT'] + '/lib\\0'\n"
     backend.write_text(backend.read_text() + content)
     machine.env["ENVIRONMENT"] = str(machine.folder / ".cudalock/default/cudalock-meta/envs/0001")
-    for lines, options in (("./tool", []), ("./tool; numpy", []), ("./tool", ["--reinstall"])):
+    from_cache = ["--reinstall", "--no-build"]
+    for lines, options in (("./tool", []), ("./tool; numpy", []), ("./tool", from_cache)):
         solve(lines, "none")
         assert machine.run("install", *options).status == 0
         built = next(machine.folder.glob(".cudalock/default/lib/*/*/tool.bin")).resolve()
@@ -51,7 +52,7 @@ def test_the_cache_of_builds_follows_the_umask(solve, source, machine):
     command = [sys.executable, "-m", "cudalock", "install"]
     subprocess.run(command, cwd=machine.folder, env=machine.env, umask=0o002, check=True)
     entries = list(Path(machine.env["CUDALOCK_CACHE_DIR"]).glob("builds/*/*"))
-    assert {path.name: path.stat().st_mode & 0o777 for path in entries} == {
+    assert {path.name.partition("-")[0]: path.stat().st_mode & 0o777 for path in entries} == {
         "lock": 0o664,
         "wheel": 0o775,
     }
