@@ -66,8 +66,6 @@ def _is_time_to_clean(generation: str, receipt_age: float) -> bool:
     folder = os.path.dirname(generation)
     others = [os.path.join(folder, name) for name in os.listdir(folder)]
     others.remove(generation)
-    if os.path.exists(f"{prefix}/{STATE}"):  # a flat environment
-        others.append(prefix)
     if others and receipt_age > _CLEANING_INTERVAL_SECONDS:
         return True
     return not all(map(seems_in_use, others))

@@ -27,8 +27,6 @@ _WRITERS = (
     "toolchain.py",
     "toolchain_hook.py",
 )
-# The states of flat environments hold digests that start from this value.
-_HOOK_SEED = 0x5D678F14
 
 
 def has_usable_python(prefix: Prefix, state: State, target: LockedTarget) -> bool:
@@ -92,7 +90,7 @@ def hook_digest(prefix: Prefix, target: LockedTarget) -> str:
     # A toolchain's scripts hold the prefix's path, and name the lock and its GPUs.
     hashes = [each.sha256 for each in target.packages] + [each.sha256 for each in target.archives]
     tools = target.toolchain and (target.toolchain, prefix.root, hashes, target.solved_for.gpus)
-    return f"{zlib.crc32(repr([facts, target.variables, tools]).encode(), _HOOK_SEED):08x}"
+    return f"{zlib.crc32(repr([facts, target.variables, tools]).encode()):08x}"
 
 
 def writer_digest() -> str:
