@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from cudalock.findings import bad_input
 from cudalock.lock.export_common import header, servers_with_logins, variables_in
-from cudalock.lock.model import ENVIRONMENTS, LockedTarget
+from cudalock.lock.model import LockedTarget
+from cudalock.lock.recipe_sources import NEVER_COPIED, copying_folder
 from cudalock.lock.recipe_steps import APP, PREFIX, Copy, Export, Run, is_project, steps
 
-IGNORED = (ENVIRONMENTS, ".git", ".venv", "__pycache__", "*.egg-info")
-"""What is not copied into an image."""
+_SOURCES = "/sources"
 _DOCKER_PLATFORMS = {"linux-64": "linux/amd64", "linux-aarch64": "linux/arm64"}
 # Apptainer's `exec` does not go through the base image's entry point, which activates in Docker.
 _CONDA_ACTIVATION = (
@@ -25,7 +25,10 @@ _CONDA_ACTIVATION = (
 
 def render_dockerfile(target: LockedTarget, lock_dir: Path, output_dir: Path) -> str:
     _check(target)
-    lines = [f"FROM --platform={_DOCKER_PLATFORMS[target.solved_for.platform]} {_base(target)}"]
+    recipe = list(steps(target, lock_dir, output_dir))
+    folders = [step for step in recipe if isinstance(step, Copy) and step.is_folder]
+    lines = _sources_stage(target, folders, output_dir) if folders else []
+    lines.append(_from(target))
     if target.conda_layer:
         lines += ["USER root", f'ENV ENV_NAME="{PREFIX}"']
     if target.solved_for.gpus:
@@ -36,11 +39,13 @@ def render_dockerfile(target: LockedTarget, lock_dir: Path, output_dir: Path) ->
     mounts = "".join(f"--mount=type=secret,id={name},env={name} " for name in variables_in(target))
     if servers_with_logins(target):
         mounts += "--mount=type=secret,id=netrc,target=/root/.netrc "
-    for step in steps(target, lock_dir, output_dir):
+    for step in recipe:
         if isinstance(step, Run):
             lines.append(f"RUN {mounts}{step.command}")
         elif isinstance(step, Export):
             lines += [*_env(step.variables), f'ENV PATH="{":".join(step.folders)}:$PATH"']
+        elif step.is_folder:
+            lines.append(f"COPY --from=sources {json.dumps([_SOURCES + step.place, step.place])}")
         else:
             # Docker expands variables and patterns even in this form.
             plain = step.source.translate({ord(e): f"[{e}]" for e in "*?["}).replace("$", "\\$")
@@ -52,8 +57,29 @@ def render_dockerfile(target: LockedTarget, lock_dir: Path, output_dir: Path) ->
     return header(target, advice) + "\n".join(lines) + "\n"
 
 
+def _sources_stage(target: LockedTarget, folders: Sequence[Copy], output_dir: Path) -> list[str]:
+    """Return a stage that picks the files to copy from each source folder.
+
+    COPY cannot apply git's rules. The folder is only mounted, so no layer holds what is left out.
+    """
+    lines = [
+        f"{_from(target)} AS sources",
+        "USER root",
+        "RUN apt-get update && apt-get install -y --no-install-recommends git",
+        "WORKDIR /context",
+    ]
+    for folder in folders:
+        commands = copying_folder(folder, output_dir, _SOURCES)
+        lines += [f"RUN --mount=type=bind,target=/context {command}" for command in commands]
+    return [*lines, ""]
+
+
+def _from(target: LockedTarget) -> str:
+    return f"FROM --platform={_DOCKER_PLATFORMS[target.solved_for.platform]} {_base(target)}"
+
+
 def render_dockerignore() -> str:
-    return "".join(f"**/{each}\n" for each in IGNORED)
+    return "".join(f"**/{name}\n" for name in NEVER_COPIED)
 
 
 def render_apptainer(target: LockedTarget, lock_dir: Path, output_dir: Path) -> str:
@@ -72,7 +98,8 @@ def render_apptainer(target: LockedTarget, lock_dir: Path, output_dir: Path) -> 
             sections["%post"] += exports
             sections["%environment"] += exports
         elif step.is_folder:
-            sections["%setup"].append(_copying_folder(step))
+            # %files cannot leave anything out.
+            sections["%setup"] += copying_folder(step, output_dir, '"$APPTAINER_ROOTFS"')
         elif shlex.quote(step.source) == step.source:
             sections["%files"].append(f"{step.source} {step.place}")
         else:
@@ -87,17 +114,6 @@ def render_apptainer(target: LockedTarget, lock_dir: Path, output_dir: Path) -> 
     text = text.replace("{{", "{''{")
     command = "apptainer exec --nv" if target.solved_for.gpus else "apptainer exec"
     return header(target, f"Run it with: {command}").replace("{{", "{ {") + text
-
-
-def _copying_folder(step: Copy) -> str:
-    """Return the steps that copy a folder into an Apptainer image.
-
-    %files cannot leave anything out, and would take an installed environment along.
-    """
-    left_out = " ".join(shlex.quote(f"--exclude={each}") for each in IGNORED)
-    place = f'"$APPTAINER_ROOTFS"{step.place}'
-    source = shlex.quote(f"./{step.source}")
-    return f"mkdir -p {place} && tar -C {source} {left_out} -cf - . | tar -C {place} -xf -"
 
 
 def _env(variables: Mapping[str, str]) -> Iterator[str]:

@@ -73,7 +73,7 @@ def steps(target: LockedTarget, lock_dir: Path, output_dir: Path) -> Iterator[St
     sources = in_dependency_order([each for each in target.wheel_layer if each.is_built_last])
     for package in sorted(sources, key=lambda each: (is_project(each), each.source == "path")):
         if pins := [f"{each.name}=={each.version}" for each in package.build_requirements]:
-            yield from map(Run, _writing(pins, f"{_WORK}/{package.name}-build.txt"))
+            yield from map(Run, writing(pins, f"{_WORK}/{package.name}-build.txt"))
         if package.path:
             yield copy(package)
         yield Run(_build(target, package, lock_dir))
@@ -104,7 +104,7 @@ def _python(target: LockedTarget, lock_dir: Path) -> Iterator[str]:
     listing = render_explicit(
         replace(target, packages=tuple(target.conda_layer)), lock_dir, lock_dir
     )
-    yield from _writing([e for e in listing.splitlines() if e[0] != "#"], f"{_WORK}/conda.txt")
+    yield from writing([e for e in listing.splitlines() if e[0] != "#"], f"{_WORK}/conda.txt")
     yield f"micromamba create -y -p {PREFIX} -f {_WORK}/conda.txt && micromamba clean -y -a"
 
 
@@ -129,7 +129,7 @@ def _has_locked_gcc(target: LockedTarget) -> bool:
 def _wheels(target: LockedTarget, files: Sequence[LockedPackage], lock_dir: Path) -> Iterator[str]:
     if files:
         lines = [f"{_address(each, lock_dir)} --hash=sha256:{each.sha256}" for each in files]
-        yield from _writing([*link_options(files), *lines], f"{_WORK}/wheels.txt")
+        yield from writing([*link_options(files), *lines], f"{_WORK}/wheels.txt")
         yield f"{_PIP} --require-hashes -r {_WORK}/wheels.txt"
     if any(each.evidence.kind == "gpu" for each in target.wheel_layer):
         # In place of cudalock's import hook. The name puts these after the system's own folders.
@@ -172,7 +172,7 @@ def _toolchain(target: LockedTarget, toolchain: Toolchain) -> Iterator[str]:
     for name in ("gcc", "g++"):
         scripts[name] = GCC_SCRIPT.format(home=_HOME, lasting=_HOME, root=PREFIX, gcc=lead + name)
     for name, text in scripts.items():
-        yield from _writing(text.splitlines(), f"{_HOME}/bin/{name}")
+        yield from writing(text.splitlines(), f"{_HOME}/bin/{name}")
     yield f"cd {_HOME}/bin && chmod +x nvcc gcc g++ && ln -s gcc cc && ln -s g++ c++ && cd /"
 
 
@@ -202,7 +202,8 @@ def _build(target: LockedTarget, package: LockedPackage, lock_dir: Path) -> str:
     return f"{settings}{_PIP} {shlex.join(words)}"
 
 
-def _writing(lines: Sequence[str], path: str) -> Iterator[str]:
+def writing(lines: Sequence[str], path: str) -> Iterator[str]:
+    """Yield the commands that append some lines to a file."""
     for start in range(0, len(lines), _LINES_PER_STEP):
         quoted = map(shlex.quote, lines[start : start + _LINES_PER_STEP])
         yield " \\\n    ".join(["printf '%s\\n'", *quoted, f">> {path}"])

@@ -67,21 +67,75 @@ def test_a_compiler_is_added_for_triton_and_text_stays_text(solve, machine, serv
     assert machine.run("export", "-o", "Dockerfile").status == 2
 
 
-def test_the_source_comes_last_and_the_environment_stays_outside(solve, machine):
+def test_the_source_comes_last(solve, machine):
     project = "[project]\nname = 'app'\nversion = '1'\ndependencies = ['numpy']\n"
     (machine.folder / "pyproject.toml").write_text(f"{project}[build-system]\nrequires = []\n")
     solve(None, "--gpu none --project")
     assert machine.run("export", "-o", "Dockerfile").status == 0
     recipe = (machine.folder / "Dockerfile").read_text()
-    after = recipe.partition('COPY [".", "/app"]\n')[2].splitlines()
+    after = recipe.partition('COPY --from=sources ["/sources/app", "/app"]\n')[2].splitlines()
     assert (after[0].endswith("--no-deps -e /app"), after[1:]) == (True, ["WORKDIR /app"])
     assert "**/.cudalock" in (machine.folder / ".dockerignore").read_text().split()
     definition = machine.run("export", "--format", "apptainer").stdout
     assert not re.search("(?i)gpu|nvidia|--nv", recipe + definition)
 
-    (machine.folder / ".cudalock").mkdir()
-    env = {**os.environ, "APPTAINER_ROOTFS": str(machine.folder.parent / "image")}
-    setup = re.search(r"%setup\n(.*)", definition)[1]
-    subprocess.run(["sh", "-ec", setup], cwd=machine.folder, env=env, check=True)
-    copied = os.listdir(machine.folder.parent / "image/app")
-    assert ("pyproject.toml" in copied, ".cudalock" in copied) == (True, False)
+
+PROJECT = "[build-system]\nrequires = []\n[project]\nname = '{}'\nversion = '1'\n"
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def copied_by(recipe, kind, context, image):
+    """Run the steps that copy source folders, and return the files that they put in the image."""
+    if kind == "dockerfile":
+        commands = re.findall(r"(?m)^RUN --mount=type=bind\S* (.*)", recipe.replace("\\\n", ""))
+        commands = [re.sub(r"(?<=[ =])/sources", str(image), command) for command in commands]
+        assert not re.search(r"(?m)^COPY (?!--from=sources)", recipe)
+    else:
+        commands = [recipe.partition("%setup")[2].partition("\n%")[0]]
+    env = {"PATH": os.environ["PATH"], "APPTAINER_ROOTFS": str(image)}
+    for command in commands:
+        subprocess.run(["sh", "-ec", command], cwd=context, env=env, check=True)
+    return {path.relative_to(image).as_posix() for path in image.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("kind", ["dockerfile", "apptainer"])
+@pytest.mark.parametrize("sees_git", [True, False])
+def test_an_image_gets_no_secret_and_nothing_that_git_ignores(
+    solve, machine, tmp_path, kind, sees_git
+):
+    folder = machine.folder
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    write(tmp_path, {".gitignore": "/project/above\n", ".git/info/exclude": "*.private\n"})
+    write(tmp_path, {"settings/git/ignore": "*.mine\n"})
+    rules = "*.key\n!public.key\ndata/\n/clone/**\n" + ODD.replace("\\", "\\\\") + "\n"
+    write(folder, {".gitignore": rules, "libs/one/.gitignore": "/token\n", "clone/.gitignore": "x"})
+    for place, name in {".": "app", "libs/one": "one", "clone": "clone"}.items():
+        write(folder / place, {"pyproject.toml": PROJECT.format(name)})
+    kept = ["a b.py", "public.key", "token", "data/tracked.csv", "libs/one/sub/token"]
+    left_out = [".env", "src/.env.local", ".cudalock/x", "above", "a.private", "a.mine", ODD]
+    left_out += ["data/big.csv", "libs/one/token", "libs/one/a.key", "clone/x", "clone/.netrc"]
+    write(folder, dict.fromkeys([*kept, *left_out], ""))
+    subprocess.run(["git", "add", "-f", ".env", "data/tracked.csv"], cwd=folder, check=True)
+    assert solve("-e .; ./libs/one; ./clone", "--gpu none").status == 0
+    settings = str(tmp_path / "settings")
+    recipe = machine.run("export", "--format", kind, XDG_CONFIG_HOME=settings, HOME=settings).stdout
+
+    write(folder, {"new.key": ""})
+    if sees_git:
+        write(folder, {".gitignore": f"{rules}later\n", "later": "", "libs/one/later": ""})
+    else:  # as where the user's own .dockerignore hides them
+        shutil.rmtree(tmp_path / ".git")
+        for path in list(tmp_path.rglob(".gitignore")):
+            path.unlink()
+    copied = copied_by(recipe, kind, folder, tmp_path / "image")
+    own = ["pyproject.toml", "environment.in", "cudalock.lock", "libs/one/pyproject.toml", *kept]
+    others = ["one/pyproject.toml", "one/sub/token", "clone/pyproject.toml"]
+    assert {name for name in copied if not name.endswith(".gitignore")} == {
+        *(f"app/{name}" for name in own),
+        *(f"opt/lock/files/{name}" for name in others),
+    }
