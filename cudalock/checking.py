@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -69,12 +69,30 @@ def _of_target(target: LockedTarget, folder: Path) -> Iterator[Finding]:
 
 
 def stale_warnings(target: LockedTarget, folder: Path) -> list[Finding]:
-    """For the commands that use a lock. They need no inputs, so absent ones are no news."""
+    """Return the warnings for the commands that use a lock.
+
+    A lock may be deployed without its inputs, so it is no news if all of them are absent.
+    """
     found = [_broken(target, edits(target))] if target.is_edited else []
-    with contextlib.suppress(BadInput):
-        if target.inputs and all((folder / each).is_file() for each in target.inputs):
+    inputs = [folder / name for name in target.inputs]
+    if any(map(os.path.lexists, inputs)) and not any(map(_is_stream, inputs)):
+        try:
             found += _staleness(target, folder)
-    return [replace(each, severity="warning", fix="run `cudalock solve`") for each in found]
+        except (BadInput, OSError) as error:
+            message = f"the input cannot be read, so {target.name} may be out of date\n{error}"
+            fix = "correct it, and run `cudalock solve`"
+            return [*_as_warnings(found), Finding("stale-lock", "warning", message, fix)]
+    return _as_warnings(found)
+
+
+def _as_warnings(findings: Iterable[Finding]) -> list[Finding]:
+    return [replace(found, severity="warning", fix="run `cudalock solve`") for found in findings]
+
+
+def _is_stream(path: Path) -> bool:
+    """Is it a pipe or the like? What the solve read from it cannot be read again."""
+    is_special = path.exists() and not (path.is_file() or path.is_dir())
+    return is_special or os.path.abspath(path).startswith(("/dev/fd/", "/dev/stdin"))
 
 
 def _broken(target: LockedTarget, signs: Iterable[str]) -> Finding:
@@ -91,9 +109,12 @@ def _staleness(target: LockedTarget, folder: Path) -> Iterator[Finding]:
     request = read_as_written(inputs, flags, folder, legacy=is_legacy)
     headline = f"{', '.join(target.inputs)} has changed since {target.name} was solved"
     sent = variables_sent(written_addresses(request), target.servers)
-    if input_hash(request) != target.request_hash:
+    hashes = (input_hash(request, with_computed=choice) for choice in (True, False))
+    if target.request_hash not in hashes:
         lines = _changed_lines(target, request) if request.is_quotable else []
-        if not lines and request.preferred_python and "pyproject.toml" in target.inputs:
+        if len(request.paths) > len(inputs):
+            headline = headline.replace(" has changed", ", or a file that it includes, has changed")
+        elif not lines and request.preferred_python and "pyproject.toml" in target.inputs:
             headline = headline.replace(" has changed", " or .python-version has changed")
         yield Finding("stale-lock", "error", "\n".join([headline, *lines[:8]]), _SOLVE)
     elif not is_legacy and (new := sorted(sent.difference(target.sends))):

@@ -2,62 +2,74 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cudalock.findings import bad_input
+from cudalock.findings import BadInput, Finding, Refused, bad_input
 from cudalock.host.model import Host
 from cudalock.host.probe import probe_host
 from cudalock.install.installer import Place
+from cudalock.lock.changes import compare_targets
 from cudalock.lock.file import read_lock, write_lock
-from cudalock.lock.model import DEFAULT_LOCK, Lock
+from cudalock.lock.model import DEFAULT_LOCK, Lock, LockedTarget
+from cudalock.redaction import redact
 from cudalock.request.meaning import input_hash, read_as_written
 from cudalock.request.model import Options
 from cudalock.request.options import parse_flags
 from cudalock.solve.job import Job
-from cudalock.solve.project import solve_project
+from cudalock.solve.project import Solved, solve_project
 from cudalock.storage import cache_dir, replace_file, writable
+
+_MOST_NAMED = 12
+
+
+@contextlib.contextmanager
+def tools_input(tools: Sequence[str]) -> Iterator[Path | None]:
+    """Give the lines of `--with` as an input file, if there are any.
+
+    They may hold logins, so the file is private, short-lived, and not in the cache.
+    """
+    if odd := next((tool for tool in tools if not tool.isprintable() or tool[:1] in "-."), None):
+        raise bad_input(f"--with takes a requirement such as ipython, and not {odd!r}")
+    if not tools:
+        yield None
+        return
+    with _temporary_input("with.in", sorted(tools)) as path:
+        yield path
 
 
 def ephemeral_place(
     project: Place | None,
     script: Path | None,
-    tools: Sequence[str],
+    tools: Path | None,
     flags: Options,
     on_read: Callable[[str], None],
 ) -> Place:
     """Solve some tools beside a project's pins, or a script's lines. The answer is cached."""
-    if odd := next((each for each in tools if not each.isprintable() or each[:1] in "-."), None):
-        raise bad_input(f"--with takes a requirement such as ipython, and not {odd!r}")
     host = probe_host()
-    owner = (
-        (project.lock_path.resolve(), project.target.name)
-        if project
-        else script and script.resolve()
-    )
-    folder = writable(cache_dir() / "environments") / _digest(
-        owner, sorted(tools), host.gpus, host.driver
-    )
-    folder.mkdir(exist_ok=True)
+    owner: object = script and script.resolve()
     inputs = [script] if script else []
     if project:
-        inputs = [project.lock_dir / each for each in project.target.inputs]
+        owner = (project.lock_path.resolve(), project.target.name)
+        inputs = [project.lock_dir / name for name in project.target.inputs]
         flags = flags.over(parse_flags(project.target.flags))
+    lines = []
     if tools:
-        inputs.append(folder / "with.in")
-        if not inputs[-1].exists():
-            replace_file(inputs[-1], "\n".join(sorted(tools)).encode())
+        inputs.append(tools)
+        lines = redact(tools.read_text("utf-8"), values=False).splitlines()
+    folder = writable(cache_dir() / "environments") / _digest(owner, lines, host.gpus, host.driver)
+    folder.mkdir(exist_ok=True)
 
     request = read_as_written(inputs, flags)
     stamp = _digest(input_hash(request), project and project.target.contents_hash)
     cached, stamp_file = folder / DEFAULT_LOCK, folder / "solved-for"
     # A project's lock gives the pins, and the paths of its local packages. It is not written to.
-    lock_path, findings = (
-        project.lock_path if project else cached,
-        list(project.findings if project else ()),
-    )
+    lock_path = project.lock_path if project else cached
+    findings = list(project.findings) if project else []
     if not (cached.exists() and stamp_file.exists() and stamp_file.read_text() == stamp):
         if not (project or request.options.gpus or request.options.hosts) and _has_no_gpu(host):
             flags = replace(flags, gpus=())
@@ -65,17 +77,66 @@ def ephemeral_place(
         job = Job(
             inputs=inputs, lock_path=lock_path, flags=flags, target_name=name, on_read=on_read
         )
-        (solved,) = solve_project(job)
+        solved = _solve_beside(project.target, job) if project else solve_project(job)[0]
         write_lock(Lock((solved.target,)), cached)
         replace_file(stamp_file, stamp.encode())
-        findings += (each for each in solved.findings if each.severity != "note")
+        findings += (finding for finding in solved.findings if finding.severity != "note")
+    # An install takes its logins from the inputs, and the file of the tools is new each time.
+    named = tuple(str(path.absolute()) for path in inputs)
+    target = replace(read_lock(cached).select(None), inputs=named)
+    if project and (moves := _moves(project.target, target)):
+        findings.append(_moved(moves))
     return Place(
-        target=read_lock(cached).select(None),
-        lock_path=lock_path,
-        prefix=folder / "environment",
-        findings=findings,
-        is_for_script=script is not None,
+        target=target, lock_path=lock_path, prefix=folder / "environment", findings=findings
     )
+
+
+def _solve_beside(locked: LockedTarget, job: Job) -> Solved:
+    """Solve so that the lock's versions stay, if any solution allows that.
+
+    A solve only prefers a lock's pins, so the newest release of a tool may displace one.
+    """
+    (solved,) = solve_project(job)
+    if not _moves(locked, solved.target):
+        return solved
+    wheels = [
+        f"{package.name}=={package.version.partition('+')[0]}"
+        for package in locked.wheel_layer
+        if package.source in ("wheel", "sdist")
+    ]
+    lines = ["python=={}.{}.*".format(*locked.solved_for.python.series)]
+    lines += [f"conda:{package.name}=={package.version}" for package in locked.conda_layer]
+    with (
+        _temporary_input("locked.in", [*lines, "-c constraints.txt"]) as pins,
+        contextlib.suppress(Refused, BadInput),
+    ):
+        pins.with_name("constraints.txt").write_text("\n".join(wheels), "utf-8")
+        (held,) = solve_project(replace(job, inputs=[*job.inputs, pins]))
+        if len(_moves(locked, held.target)) < len(_moves(locked, solved.target)):
+            return held
+    return solved
+
+
+def _moves(locked: LockedTarget, solved: LockedTarget) -> list[str]:
+    """Describe each package of the lock that was replaced or dropped, and a change of Python."""
+    changes = compare_targets(locked, solved)
+    return [str(c) for c in changes if c.kind in ("package", "python") and c.old is not None]
+
+
+def _moved(moves: Sequence[str]) -> Finding:
+    lines = ["with what --with adds, these versions are not the lock's", *moves[:_MOST_NAMED]]
+    if len(moves) > _MOST_NAMED:
+        lines.append(f"and {len(moves) - _MOST_NAMED} more")
+    fix = "to lock versions that suit both, add the package to the project with `cudalock add`"
+    return Finding("versions-moved", "warning", "\n".join(lines), fix)
+
+
+@contextlib.contextmanager
+def _temporary_input(name: str, lines: Sequence[str]) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="cudalock-") as folder:
+        path = Path(folder, name)
+        path.write_text("\n".join(lines), "utf-8")
+        yield path
 
 
 def _has_no_gpu(host: Host) -> bool:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 
@@ -29,8 +29,9 @@ from cudalock.cli.shortcut import (
     script_in,
     split_arguments,
     states_of,
+    with_python,
 )
-from cudalock.findings import CudalockError, Finding
+from cudalock.findings import BadInput, CudalockError, Finding
 from cudalock.install.environment import for_job
 from cudalock.install.generations import Generations
 from cudalock.install.installer import (
@@ -43,12 +44,14 @@ from cudalock.install.installer import (
 from cudalock.install.prefix import Prefix
 from cudalock.install.status import is_current, witnesses
 from cudalock.request.model import Options
+from cudalock.request.options import parse_flags
 from cudalock.request.script import has_metadata
-from cudalock.system.process import become, starts_by_itself
+from cudalock.request.watching import input_witnesses
+from cudalock.system.process import become
 
 # What a shell returns for a command that it cannot find, and for one that it cannot start.
 _NOT_FOUND, _NOT_STARTED = 127, 126
-_ABOUT_THE_LOCK = ("stale-lock", "broken-lock")
+_SAID_EVERY_TIME = ("stale-lock", "broken-lock", "versions-moved", "files-set-aside")
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -75,53 +78,68 @@ def command(arguments: tuple[str, ...], as_json: bool, **given: Any) -> int:
     in PEP 723, gets an environment of its own.
     """
     lock_path, script = lock_at(given["lock_path"]), script_in(list(arguments))
-    before = _before([*filter(os.path.exists, [str(lock_path)]), *script], arguments)
+    receipt = _Receipt(arguments)
+    receipt.watch([lock_path, *map(Path, script)])
     # Failures are reported here because a --json among the arguments is the command's own.
     try:
         options = install_options(**{key: given[key] for key in ("force", "offline", "isolated")})
-        place = place_for(lock_path, Path(*script) if script else None, given)
-        target = with_what_is_there(place.target, given["selection"], place.prefix)
         with contextlib.ExitStack() as lease:
-            with logging_long_steps(options) as logging:
+            with (
+                place_for(lock_path, Path(*script) if script else None, given, receipt) as place,
+                logging_long_steps(options) as logging,
+            ):
+                target = with_what_is_there(place.target, given["selection"], place.prefix)
                 done = lease.enter_context(
                     leased_environment(target, place.lock_dir, place.prefix, logging, repair=False)
                 )
             env = for_job(str(done.generation.root), os.environ)
             findings = [*place.findings, *done.findings]
-            stale = [finding for finding in findings if finding.code in _ABOUT_THE_LOCK]
-            set_aside = [finding for finding in findings if finding.code == "files-set-aside"]
-            print_findings(findings if done.changed else [*stale, *set_aside], err=True)
-            has_own_python = starts_by_itself(arguments[0]) and not place.is_for_script
-            python = ["python"] if script and not has_own_python else []
-            if before and not stale:
-                _remember(before, python, replace(place, target=target), done.generation)
+            lasting = [finding for finding in findings if finding.code in _SAID_EVERY_TIME]
+            print_findings(findings if done.changed else lasting, err=True)
+            if not lasting:
+                receipt.leave(replace(place, target=target), done.generation)
             done.lease.keep_after_exec()
-            return _start([*python, *arguments], env, as_json)
+            return _start(with_python(list(arguments)), env, as_json)
     except CudalockError as error:
         return _fail(error.findings, error.exit_status, as_json)
 
 
-def place_for(lock_path: Path, script: Path | None, given: Mapping[str, Any]) -> Place:
-    """The project's environment, or the one that a script or `--with` asks for."""
+@contextlib.contextmanager
+def place_for(
+    lock_path: Path, script: Path | None, given: Mapping[str, Any], receipt: _Receipt | None = None
+) -> Iterator[Place]:
+    """Give the project's environment, or the one that a script or `--with` asks for.
+
+    It has to be installed inside the block, while the logins of `--with` are at hand.
+    """
+    project = None
     if script and not (given["lock_path"] or given["target_name"]) and has_metadata(script):
-        project = None
+        if receipt:
+            receipt.watch(input_witnesses([script], Options(), script.parent))
     else:
         script = None
-        project = _project(lock_path, given) if lock_path.exists() or not given["tools"] else None
+        if lock_path.exists() or not given["tools"]:
+            project = _project(lock_path, given, receipt)
     if project and not given["tools"]:
-        return project
+        yield project
+        return
     # The solver is slow to import.
     from cudalock.cli.progress import progress
-    from cudalock.ephemeral import ephemeral_place
+    from cudalock.ephemeral import ephemeral_place, tools_input
 
     flags = Options(offline=given["offline"] or None, isolated=given["isolated"] or None)
-    with progress("Solving") as on_read:
-        place = ephemeral_place(project, script, given["tools"], flags, on_read)
-    return replace(place, prefix=given["prefix"] or place.prefix)
+    with tools_input(given["tools"]) as tools:
+        with progress("Solving") as on_read:
+            place = ephemeral_place(project, script, tools, flags, on_read)
+        yield replace(place, prefix=given["prefix"] or place.prefix)
 
 
-def _project(lock_path: Path, given: Mapping[str, Any]) -> Place:
+def _project(lock_path: Path, given: Mapping[str, Any], receipt: _Receipt | None) -> Place:
     target, why = target_for(lock_path, given["target_name"])
+    if receipt:
+        inputs = [lock_path.parent / name for name in target.inputs]
+        with contextlib.suppress(BadInput):  # stale_warnings tells of flags that cannot be read
+            receipt.watch(input_witnesses(inputs, parse_flags(target.flags), lock_path.parent))
     return Place(
         target=target,
         lock_path=lock_path,
@@ -143,38 +161,42 @@ def _start(arguments: Sequence[str], env: dict[str, str], as_json: bool) -> int:
     return _fail([finding], status, as_json)
 
 
-class _Before(NamedTuple):
-    circumstances: str
-    paths: list[str]
-    states: list[tuple[int, ...]]
+class _Receipt:
+    """What the shortcut will compare.
 
-
-def _before(paths: list[str], command: Sequence[str]) -> _Before | None:
-    """Note the state of the machine and of some files.
-
-    The machine and the lock are noted before they are checked, so that no change is missed.
+    Each thing is noted before it is checked, so that no change is missed.
     """
-    options, rest = split_arguments(sys.argv[2:])
-    with contextlib.suppress(OSError, AttributeError, ValueError):  # as with an odd NVML
-        if rest == list(command):
-            return _Before(circumstances(options, rest), paths, states_of(paths))
-    return None
 
+    def __init__(self, command: Sequence[str]) -> None:
+        self._states: dict[str, tuple[int, ...]] = {}
+        self._circumstances: str | None = None  # None where no receipt can be left
+        options, rest = split_arguments(sys.argv[2:])
+        with contextlib.suppress(OSError, AttributeError, ValueError):  # as with an odd NVML
+            if rest == list(command):
+                self._circumstances = circumstances(options, rest)
 
-def _remember(before: _Before, python: list[str], place: Place, generation: Prefix) -> None:
-    target, lock_dir = place.target, place.lock_dir
-    paths = witnesses(generation, target, lock_dir)
-    if paths is None:
-        return
-    with contextlib.suppress(OSError):
-        inputs = (lock_dir / each for each in (*target.inputs, ".python-version"))
+    def watch(self, paths: Iterable[Path] | None) -> None:
+        """Note the state of some paths. None says that no paths can tell of a change."""
+        if paths is None:
+            self._circumstances = None
+            return
+        names = list(map(str, paths))
+        try:
+            self._states = dict(zip(names, states_of(names), strict=True)) | self._states
+        except OSError:
+            self._circumstances = None
+
+    def leave(self, place: Place, generation: Prefix) -> None:
         # This folder changes when another generation becomes current, or the prefix moves.
-        watched = list(map(str, [Prefix(place.prefix).meta, *paths, *filter(Path.exists, inputs)]))
-        states = [*before.states, *states_of(watched)]
-        is_latest = Generations(place.prefix.resolve()).current() == generation
-        if is_latest and is_current(generation, target, lock_dir):
-            watched = [*before.paths, *watched]
-            leave_receipt(before.circumstances, str(generation.root), python, watched, states)
+        self.watch([Prefix(place.prefix).meta])
+        self.watch(witnesses(generation, place.target, place.lock_dir))
+        if self._circumstances is None:
+            return
+        with contextlib.suppress(OSError):
+            is_latest = Generations(place.prefix.resolve()).current() == generation
+            if is_latest and is_current(generation, place.target, place.lock_dir):
+                paths, states = list(self._states), list(self._states.values())
+                leave_receipt(self._circumstances, str(generation.root), paths, states)
 
 
 def _fail(findings: Sequence[Finding], status: int, as_json: bool) -> int:

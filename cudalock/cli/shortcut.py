@@ -1,7 +1,8 @@
 """`cudalock run` without its imports, where nothing has changed since it last checked everything.
 
 The full command leaves a receipt in the cache. It names the options, the machine's GPUs and driver,
-and the state of the lock and the prefix. On any difference or doubt, the full command runs.
+and the state of the lock, its inputs and the prefix. On any difference or doubt, the full command
+runs.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from cudalock.cli.nearest import nearest_lock
 from cudalock.host.glance import glance
 from cudalock.install.environment import META, STATE, for_job, prefix_of
 from cudalock.system.leases import seems_in_use, take_lease
-from cudalock.system.process import become, caches_folder, user_id
+from cudalock.system.process import become, caches_folder, shebang, user_id
 
 _WITH_VALUE = ("--lock", "--target", "--prefix", "--group", "--extra", "--with")
 # Only the full command can find out that a job on another machine has ended.
@@ -36,11 +37,11 @@ def take_shortcut(arguments: list[str]) -> None:
             seal, body = stream.read(4), stream.read()
         if status.st_uid != user_id() or seal != _seal(body):
             return
-        checked, generation, python, paths, states = marshal.loads(body)
+        checked, generation, paths, states = marshal.loads(body)
         if checked != asked or states != states_of(paths):
             return
         if not _is_time_to_clean(generation, time.time() - status.st_mtime):
-            _start([*python, *command], generation)
+            _start(with_python(command), generation)
     except Exception:  # whatever it was, the full command will meet it too, and word it
         return
 
@@ -82,11 +83,49 @@ def split_arguments(arguments: list[str]) -> tuple[list[str], list[str]]:
 
 
 def script_in(command: list[str]) -> list[str]:
-    """The Python script that a command starts with, if it does."""
-    return [each for each in command[:1] if each.endswith(".py") and os.path.isfile(each)]
+    """Return the Python script that a command starts with, if it does.
+
+    As in a shell, a bare name is a program on PATH, unless it ends in .py.
+    """
+    name = command[0] if command else ""
+    is_named_so = name.lower().endswith(".py")
+    if not ((is_named_so or os.path.dirname(name)) and os.path.isfile(name)):
+        return []
+    return [name] if is_named_so or _python_in(shebang(name)) else []
+
+
+def with_python(command: list[str]) -> list[str]:
+    """Put the environment's Python before a command that starts with a Python script.
+
+    A script that is started by its path keeps the options and variables of its first line.
+    """
+    if not script_in(command):
+        return command
+    words = _python_in(shebang(command[0])) if os.path.dirname(command[0]) else []
+    return [*(words or ["python"]), *command]
+
+
+def _python_in(words: list[str]) -> list[str]:
+    """Restate a script's first line for the Python on PATH. Empty if it is not for Python."""
+    for index, word in enumerate(words):
+        program, rest = os.path.basename(word).removesuffix(".exe"), words[index + 1 :]
+        if program.rstrip("0123456789.t") in ("python", "pypy"):
+            settings = [text for text in words[:index] if "=" in text and text[0] != "-"]
+            if settings and os.path.basename(words[0]) == "env" and os.path.exists(words[0]):
+                return [words[0], *settings, "python", *rest]
+            return ["python", *rest]
+        is_runner = program in ("cudalock", "uv") and rest[:1] == ["run"]
+        if is_runner and not split_arguments(rest[1:])[1]:  # the script itself is its command
+            return ["python"]
+    return []
 
 
 def circumstances(options: list[str], command: list[str]) -> str:
+    """Describe all that a receipt is for. It is kept in the cache, so it holds no login."""
+    if any("://" in option for option in options):
+        from cudalock.redaction import redact
+
+        options = [redact(option, values=False) for option in options]
     lock = nearest_lock()
     place = [os.getcwd(), lock, os.path.exists(lock), script_in(command)]
     return ascii([place, options, sys.version, states_of([__file__]), glance()])
@@ -94,13 +133,21 @@ def circumstances(options: list[str], command: list[str]) -> str:
 
 def states_of(paths: list[str]) -> list[tuple[int, ...]]:
     """Return values that change with each file. On Windows, ctime is only that of its creation."""
-    return [(s.st_ino, s.st_size, s.st_ctime_ns, s.st_mtime_ns) for s in map(os.stat, paths)]
+    states: list[tuple[int, ...]] = []
+    for path in paths:
+        try:
+            status = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            states.append(())
+        else:
+            states.append((status.st_ino, status.st_size, status.st_ctime_ns, status.st_mtime_ns))
+    return states
 
 
 def leave_receipt(
-    asked: str, generation: str, python: list[str], paths: list[str], states: list[tuple[int, ...]]
+    asked: str, generation: str, paths: list[str], states: list[tuple[int, ...]]
 ) -> None:
-    """Record that a command was checked. `python` goes before the command."""
+    """Record that a command was checked."""
     from pathlib import Path
 
     from cudalock.storage import replace_file
@@ -108,7 +155,7 @@ def leave_receipt(
     receipt = _receipt_path(asked)
     if receipt is None:
         return
-    path, body = Path(receipt), marshal.dumps((asked, generation, python, paths, states))
+    path, body = Path(receipt), marshal.dumps((asked, generation, paths, states))
     path.parent.mkdir(parents=True, exist_ok=True)
     replace_file(path, _seal(body) + body)
 

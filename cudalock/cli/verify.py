@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from cudalock.checking import stale_warnings
 from cudalock.cli.installing import (
     force_option,
     install_options,
@@ -18,7 +19,7 @@ from cudalock.cli.installing import (
     prefix_option,
 )
 from cudalock.cli.options import json_option, lock_at, lock_option, selection_options, target_option
-from cudalock.cli.output import print_json
+from cudalock.cli.output import print_findings, print_json
 from cudalock.cli.slurm import options_of, slurm_options, verify_nodes
 from cudalock.cli.verify_report import print_check, print_conclusion
 from cudalock.findings import BadInput, bad_input
@@ -94,9 +95,10 @@ def command(
         lock_path = lock_at(lock_path)
         target, why = target_for(lock_path, target_name)
         prefix = prefix or default_prefix(lock_path, target)
+        stale = stale_warnings(target, lock_path.parent)
         target = with_what_is_there(target, selection, prefix)
         report = verify_lock(target, lock_path.parent, prefix, options)
-        report.findings += why
+        report.findings += [*why, *stale]
     if as_json:
         print_json(report.findings, prefix=str(prefix.absolute()), **report.to_dict())
     else:
@@ -117,6 +119,7 @@ def _installed_for_nodes(
     if not with_gpus.targets:
         raise bad_input("the lock has no target with a GPU", "solve one with --host cluster.json")
     target = with_gpus.select(name)
+    print_findings(stale_warnings(target, lock_path.parent), err=True)
     prefix = prefix or default_prefix(lock_path, target)
     target = with_what_is_there(target, selection, prefix)
     ensure_installed(target, lock_path.parent, prefix, replace(options.install, force=True))

@@ -10,7 +10,6 @@ import re
 import secrets
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +18,7 @@ from typing import IO, Any
 
 from cudalock.cluster.sinfo import RESERVED, Node
 from cudalock.cluster.srun_errors import TIMED_OUT, read_failure
+from cudalock.system.process import own_command
 
 # At once; each is a process on the login node and a job in the queue.
 _MOST_JOBS = 100
@@ -125,7 +125,7 @@ class _Job:
         }
         flags = [f"--{key}={value}" for key, value in settings.items() if value]
         flags += [*options.more, f"--job-name={name}"]
-        self._arguments = [*flags, sys.executable, "-m", "cudalock", *arguments]
+        self._arguments = [*flags, *own_command("cudalock.cli"), *arguments]
         self._submit()
 
     def _submit(self) -> None:

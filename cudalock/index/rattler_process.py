@@ -8,9 +8,7 @@ import json
 import os
 import re
 import subprocess
-import sys
 import tempfile
-from pathlib import Path
 from types import TracebackType
 from typing import Any
 
@@ -20,6 +18,7 @@ from cudalock.index.network import Network
 from cudalock.redaction import redact
 from cudalock.storage import cache_dir, writable
 from cudalock.system.children import dying_with_parent, tie
+from cudalock.system.process import own_command
 
 
 class RattlerFailed(Undetermined):
@@ -32,16 +31,12 @@ class Rattler:
     def __init__(self, network: Network, *, show_progress: bool = False) -> None:
         self.settings = conda_settings(isolated=network.isolated)
         self._log = None if show_progress else tempfile.TemporaryFile()  # noqa: SIM115
-        # Nothing is imported from the working directory, unless cudalock itself came from there.
-        start = "import sys; sys.path[:] = [*sys.path[1:], sys.argv.pop(1)]\n"
-        start += "from cudalock.index.rattler_worker import main; main()"
         arguments = [
-            Path(__file__).parents[2],
             writable(cache_dir() / "conda"),
             "--offline" if network.offline else "--online",
         ]
         self._process = subprocess.Popen(
-            [sys.executable, "-c", start, *map(str, arguments)],
+            [*own_command("cudalock.index.rattler_worker"), *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

@@ -65,7 +65,6 @@ class Place:
     """The target's paths start beside it."""
     prefix: Path
     findings: Sequence[Finding] = ()
-    is_for_script: bool = False
 
     @property
     def lock_dir(self) -> Path:

@@ -45,6 +45,7 @@ class Gathered:
     platforms: list[str] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
     seen: set[tuple[str, Role]] = field(default_factory=set)
+    paths: list[Path] = field(default_factory=list)
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     whole_project: bool = False

@@ -16,7 +16,7 @@ from cudalock.request.options import OPTIONS, Setting
 from cudalock.request.pasted import lines_of_command, read_as
 from cudalock.request.pixi import read_pixi
 from cudalock.request.pyproject import is_pyproject, read_pyproject, read_script
-from cudalock.request.script import script_metadata
+from cudalock.request.script import is_script, script_metadata
 from cudalock.request.variables import filled_entry, filled_setting, is_remote
 from cudalock.storage import MAX_SETTINGS, check_size, read_text
 from cudalock.system import shell
@@ -104,6 +104,7 @@ def _gather(path: Path, gathered: Gathered, outer: Entry, parents: tuple[str, ..
 
     `outer` is the line that included this file, whose lines take after it.
     """
+    gathered.paths.append(path)
     real = os.path.realpath(path)
     if (real, outer.role) in gathered.seen:
         return
@@ -119,7 +120,7 @@ def _gather(path: Path, gathered: Gathered, outer: Entry, parents: tuple[str, ..
     if path.name in ("setup.py", "setup.cfg"):
         _line(replace(outer, text="-e .", origin=f"{path}:1"), gathered, parents)
         return
-    if path.suffix == ".py" and script_metadata(text) is not None:
+    if is_script(path) and script_metadata(text) is not None:
         take(read_script(text, path, outer, gathered), gathered, parents)
         return
     if path.name == "pixi.toml":

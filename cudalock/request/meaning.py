@@ -10,6 +10,7 @@ from pathlib import Path
 from cudalock.index.files import local_path
 from cudalock.index.source_metadata import tree_metadata
 from cudalock.redaction import redact
+from cudalock.request.local_projects import computed_needs
 from cudalock.request.model import Direct, Options, Request
 from cudalock.request.reading import read_request
 
@@ -24,12 +25,15 @@ def read_as_written(
     return read_request(paths, reading, secrets=False, legacy=legacy, project=project)
 
 
-def input_hash(request: Request) -> str:
+def input_hash(request: Request, *, with_computed: bool = True) -> str:
     """Return a hash of what a request means.
 
     Of a request from `read_as_written`. Order, comments, mirrors and logins do not count.
+    The locks of cudalock 0.1 have the hash without `computed_needs`.
     """
     more = [*_settings(request.options), *_local_needs(request.direct), *_placements(request)]
+    if with_computed:
+        more += computed_needs(request)
     more += [f"unread {redact(line, values=False)}" for line in request.unread]
     more += [f"excluded {name}" for name in request.excluded]
     on_linux = (bounds for bounds, where in request.pythons if any("linux" in p for p in where))
@@ -42,7 +46,7 @@ def input_hash(request: Request) -> str:
 
 def legacy_hash(paths: Sequence[Path], flags: Options, project: Path | None) -> str:
     """The hash as cudalock 0.1 made it, which read less of its inputs."""
-    return input_hash(read_as_written(paths, flags, project, legacy=True))
+    return input_hash(read_as_written(paths, flags, project, legacy=True), with_computed=False)
 
 
 def _settings(options: Options) -> Iterator[str]:

@@ -248,6 +248,10 @@ class Request:
     options: Options = field(default_factory=Options)
     files: frozenset[str] = frozenset()
     """The real paths of all that was read, includes too."""
+    paths: tuple[Path, ...] = ()
+    """The local files among them, as they were named."""
+    has_variables: bool = False
+    """A reading without secrets took part of a requirement or of a path from a variable."""
     foreign_files: frozenset[str] = frozenset()
     """Those that lie outside the project, as origins name them. They are never quoted."""
     unread: tuple[str, ...] = ()

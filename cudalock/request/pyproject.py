@@ -21,7 +21,7 @@ from cudalock.request.entries import Entry, Gathered, Item
 from cudalock.request.options import Setting
 from cudalock.request.poetry import as_standard, sources_in_order
 from cudalock.request.python_version import python_version
-from cudalock.request.script import script_metadata
+from cudalock.request.script import is_script, script_metadata
 from cudalock.request.settings.uv import UvTable, uv_variables
 from cudalock.request.tool_table import tool_items
 from cudalock.request.workspace import workspace_members, workspace_root
@@ -86,7 +86,7 @@ class _Project:
         self, text: str, document: dict[str, Any], path: Path, outer: Entry, gathered: Gathered
     ) -> None:
         self._document = document = as_standard(document)
-        self._is_script = path.suffix == ".py"
+        self._is_script = is_script(path)
         self._path, self._outer, self._gathered = path, outer, gathered
         self._lines = [re.sub(r"[-_.]+", "-", line.lower()) for line in text.split("\n")]
         self._project: Table = document.get("project", {})

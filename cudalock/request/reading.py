@@ -30,6 +30,7 @@ from cudalock.request.pasted import in_pips_words
 from cudalock.request.pyproject import reserved_places
 from cudalock.request.python_version import python_version
 from cudalock.request.requirements import CUDA_NAMES, parse_wanted, python_bounds
+from cudalock.request.script import is_script
 from cudalock.request.values import parse_python
 from cudalock.request.variables import filled_entry
 
@@ -106,7 +107,7 @@ def read_request(
         request = understand(gathered, flags)
     if not legacy and (series := python_version(paths[0].parent)):
         request = replace(request, preferred_python=parse_python(series.value, Path()))
-    may_be_empty = all(path.suffix == ".py" for path in paths) or request.parts
+    may_be_empty = all(map(is_script, paths)) or request.parts
     if not (request.lines or request.unread or may_be_empty):
         names = ", ".join(map(str, paths))
         fix = "add a line for each, such as `torch`"
@@ -150,6 +151,8 @@ def understand(gathered: Gathered, flags: Options) -> Request:
         notes=(*dict.fromkeys([*gathered.notes, *changes, *parts.notes]), *notes),
         options=options.over(Options(origins=tuple(parts.origins))),
         files=frozenset(real for real, _ in gathered.seen),
+        paths=tuple(dict.fromkeys(gathered.paths)),
+        has_variables=gathered.has_variables,
         foreign_files=frozenset(gathered.foreign_files),
         unread=tuple(gathered.unread),
         is_quotable=not (gathered.foreign_files or gathered.unread or gathered.has_variables),

@@ -7,8 +7,14 @@ from pathlib import Path
 
 from cudalock.findings import bad_input
 from cudalock.storage import read_text
+from cudalock.system.process import shebang
 
 _BLOCK = re.compile(r"(?m)^# /// script[ \t]*\n((?:#(?: .*)?\n)*)# ///[ \t]*$")
+
+
+def is_script(path: Path) -> bool:
+    """Tell a script from the other kinds of input, by its name or its first line."""
+    return path.suffix.lower() == ".py" or (path.is_file() and bool(shebang(str(path))))
 
 
 def script_metadata(text: str) -> str | None:

@@ -50,6 +50,7 @@ def filled_setting(setting: Setting, gathered: Gathered, *, is_include: bool) ->
         return setting if names_place and is_remote(value) else replace(setting, value=value)
     if names_place and not gathered.legacy and _is_address(setting.value):
         return setting
+    gathered.has_variables |= is_include
     return replace(setting, value=_blanked(setting.value)) if is_include else None
 
 

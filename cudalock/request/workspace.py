@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import glob
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,14 +34,43 @@ def workspace_members(root: Path) -> dict[str, Path]:
     return members
 
 
-def _member_folders(root: Path) -> list[Path]:
-    workspace = _table(_uv_table(root), "workspace")
+def workspace_witnesses(folder: Path) -> Iterator[Path]:
+    """Yield paths of which one changes, appears or goes when a folder's workspace changes."""
+    for parent in folder.parents:
+        yield parent / "pyproject.toml"
+        if os.path.isfile(parent / "pyproject.toml"):
+            break
+    root = workspace_root(folder)
+    for pattern in _patterns(root, "members"):
+        yield from _glob_witnesses(root, Path(pattern, "pyproject.toml").parts)
 
+
+def _glob_witnesses(folder: Path, parts: tuple[str, ...]) -> Iterator[Path]:
+    """Yield what a pattern could match, and the folders that it lists on the way."""
+    if not parts:
+        yield folder
+    elif glob.has_magic(parts[0]):
+        yield folder
+        for match in filter(Path.is_dir, folder.glob(parts[0])):
+            if parts[0] == "**":
+                yield match
+            yield from _glob_witnesses(match, parts[1:])
+    else:
+        yield from _glob_witnesses(folder / parts[0], parts[1:])
+
+
+def _patterns(root: Path, key: str) -> list[str]:
+    """Return a workspace's `members` or `exclude`, as far as they can be below its root."""
+    listed = _table(_uv_table(root), "workspace").get(key)
+    if not isinstance(listed, list):
+        return []
+    return [text for text in map(str, listed) if not os.path.isabs(text)]
+
+
+def _member_folders(root: Path) -> list[Path]:
     def matching(key: str) -> set[Path]:
-        patterns = workspace.get(key)
-        listed = map(str, patterns) if isinstance(patterns, list) else ()
-        relative = (each for each in listed if not os.path.isabs(each))
-        files = (file for each in relative for file in root.glob(f"{each}/pyproject.toml"))
+        patterns = _patterns(root, key)
+        files = (file for pattern in patterns for file in root.glob(f"{pattern}/pyproject.toml"))
         return {Path(os.path.normpath(file.parent)) for file in files}
 
     return sorted(matching("members") - matching("exclude"))

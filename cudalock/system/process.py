@@ -51,9 +51,20 @@ def interrupt_soon() -> None:
         signal.setitimer(signal.ITIMER_REAL, 0.005)
 
 
-def starts_by_itself(script: str) -> bool:
-    """Can the system start a script, by the program that its first line names?"""
-    return sys.platform != "win32" and os.sep in script and os.access(script, os.X_OK)
+def own_command(module: str) -> list[str]:
+    """Return the command that runs the `main` of one of cudalock's modules in a new process."""
+    launcher = os.path.join(os.path.dirname(os.path.abspath(__file__)), "launch.py")
+    return [sys.executable, launcher, module]
+
+
+def shebang(path: str) -> list[str]:
+    """Return the words after the `#!` that a file starts with. Empty if there is none."""
+    try:
+        with open(path, "rb") as stream:
+            line = stream.readline(4096)
+    except OSError:  # a program may be started without being readable
+        return []
+    return os.fsdecode(line[2:]).split() if line.startswith(b"#!") else []
 
 
 def become(command: list[str], env: dict[str, str]) -> None:
