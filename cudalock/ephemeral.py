@@ -104,8 +104,11 @@ def _solve_beside(locked: LockedTarget, job: Job) -> Solved:
         for package in locked.wheel_layer
         if package.source in ("wheel", "sdist")
     ]
-    lines = ["python=={}.{}.*".format(*locked.solved_for.python.series)]
-    lines += [f"conda:{package.name}=={package.version}" for package in locked.conda_layer]
+    lines = [
+        f"conda:{package.name}=={package.version}"
+        for package in locked.conda_layer
+        if package.name != "python"  # a solve leaves the lock's Python only where it has to
+    ]
     with (
         _temporary_input("locked.in", [*lines, "-c constraints.txt"]) as pins,
         contextlib.suppress(Refused, BadInput),
