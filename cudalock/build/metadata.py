@@ -13,6 +13,7 @@ from pathlib import Path
 from cudalock.build.interpreters import find_interpreter
 from cudalock.build.logs import build_failure
 from cudalock.build.uv_settings import uv_command, uv_environment
+from cudalock.build.variables import without_secrets
 from cudalock.cuda.values import PythonVersion
 from cudalock.index.metadata import Metadata, parse_metadata
 from cudalock.index.sources import Sources
@@ -40,19 +41,26 @@ def build_metadata(
     name = re.sub(r"[^A-Za-z0-9.]+", "-", label)[-60:].strip(".-")
     log = writable(cache_dir() / "logs") / f"{name}-metadata-{user_id()}.log"
     with tempfile.TemporaryDirectory() as scratch, log.open("wb") as output:
-        venv, env = Path(scratch, "venv"), uv_environment(sources)
+        venv = Path(scratch, "venv")
+        env = uv_environment(sources)
 
         def run(*command: str | Path) -> None:
-            status, _ = children.run(command, folder, env, output)
+            status, _ = children.run(command, folder, without_secrets(env), output)
             if status:
                 raise build_failure(f"{label} did not tell its requirements", log)
 
-        def uv(*arguments: str | Path) -> None:
-            run(*uv_command(), *arguments)
+        def install(requirements: Iterable[str]) -> None:
+            """Install build requirements. uv gets an index's login only if it builds nothing."""
+            # uv would fill in the variables of an address.
+            needed = [text.replace("${", "$%7B") for text in requirements]
+            command = [*uv_command(), "pip", "install", "--python", str(venv)]
+            status, _ = children.run([*command, "--no-build", "--", *needed], folder, env, output)
+            if status:
+                run(*command, "--", *needed)
 
         def ask(what: str, requires: Iterable[str]) -> None:
-            if needed := [each for each in requires if not re.match(r"torch\b(?![-_])", each)]:
-                uv("pip", "install", "--python", venv, "--", *needed)
+            if needed := [text for text in requires if not re.match(r"torch\b(?![-_])", text)]:
+                install(needed)
             job = {
                 "backend": system["build-backend"],
                 "backend_path": system.get("backend-path", []),
@@ -60,13 +68,8 @@ def build_metadata(
             job |= {"ask": what, "output": scratch}
             run(python_path(venv), Path(__file__).with_name("metadata_hook.py"), json.dumps(job))
 
-        uv(
-            "venv",
-            "--no-project",
-            "--python",
-            interpreter.path if interpreter else sys.executable,
-            venv,
-        )
+        base = interpreter.path if interpreter else sys.executable
+        run(*uv_command(), "venv", "--no-project", "--python", base, venv)
         ask("requires", system["requires"])
         more = json.loads(Path(scratch, "requires.json").read_text())
         ask("metadata", more)
