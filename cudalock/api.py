@@ -8,16 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cudalock.checking import check
+from cudalock.editing.transaction import solve_and_save
 from cudalock.findings import Finding
 from cudalock.host.probe import probe_host
 from cudalock.install.installer import InstallOptions, default_prefix, ensure_installed, target_for
-from cudalock.lock.file import write_lock
 from cudalock.lock.model import DEFAULT_LOCK
 from cudalock.lock.parts import selected
 from cudalock.logs.causes import find_causes
 from cudalock.request.options import parse_flags
 from cudalock.solve.job import Job
-from cudalock.solve.project import solve_project
 
 StrPath = str | os.PathLike[str]
 
@@ -40,8 +39,7 @@ def solve_lock(
     paths = [Path(each) for each in inputs]
     path = Path(lock) if lock else (paths[0].parent if paths else Path()) / DEFAULT_LOCK
     job = Job(inputs=paths, lock_path=path, flags=parse_flags(options), target_name=target)
-    solved = solve_project(job)[0]
-    write_lock(solved.lock, path)
+    solved = solve_and_save(job)[0]
     return Solved(
         lock=path,
         cuda=str(solved.target.cuda) if solved.target.cuda else None,

@@ -20,6 +20,7 @@ from cudalock.redaction import redact
 from cudalock.request.meaning import input_hash, read_as_written
 from cudalock.request.model import Options
 from cudalock.request.options import parse_flags
+from cudalock.request.sending import hosts_in, written_addresses
 from cudalock.solve.job import Job
 from cudalock.solve.project import Solved, solve_project
 from cudalock.storage import cache_dir, replace_file, writable
@@ -73,6 +74,9 @@ def ephemeral_place(
     if not (cached.exists() and stamp_file.exists() and stamp_file.read_text() == stamp):
         if not (project or request.options.gpus or request.options.hosts) and _has_no_gpu(host):
             flags = replace(flags, gpus=())
+        # The user typed the tools, the lock's variables go out at install, and a script is run.
+        addresses = [*lines, *(project.target.sends if project else written_addresses(request))]
+        flags = flags.over(Options(send_to=hosts_in(addresses)))
         name = project.target.name if project else None
         job = Job(
             inputs=inputs, lock_path=lock_path, flags=flags, target_name=name, on_read=on_read

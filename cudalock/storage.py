@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import errno
 import hashlib
+import json
 import os
 import re
 import secrets
 import stat
 import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -98,29 +101,57 @@ def check_size(path: Path, size: int, limit: int) -> None:
         raise bad_input(message, "check that this is the file you meant")
 
 
-def read_text(path: Path, limit: int = MAX_TEXT) -> str:
-    """Read a user's file in UTF-8, or in the UTF-16 that PowerShell writes."""
+def read_bytes(path: Path, limit: int = MAX_TEXT) -> bytes:
+    """Read a user's file, which may be at most `limit` bytes long."""
     try:
         with path.open("rb") as stream:
-            raw = stream.read(limit + 1)
+            content = stream.read(limit + 1)
     except OSError as error:
         raise bad_input(f"cannot read {path}: {error.strerror}") from None
-    check_size(path, len(raw), limit)
-    encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    check_size(path, len(content), limit)
+    return content
+
+
+def read_text(path: Path, limit: int = MAX_TEXT) -> str:
+    """Read a user's file as text, with `\\n` for every line end."""
+    return with_unix_line_ends(decode(read_bytes(path, limit), path))
+
+
+def decode(content: bytes, name: Path | str) -> str:
+    """Turn a user's file into text: UTF-8, or the UTF-16 that PowerShell writes."""
     try:
-        text = raw.decode(encoding)
+        text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise bad_input(f"{path}:{line}: this is not UTF-8 text", "save it as UTF-8") from None
+        line = content.count(b"\n", 0, error.start) + 1
+        raise bad_input(f"{name}:{line}: this is not UTF-8 text", "save it as UTF-8") from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise bad_input(f"{path}:{line}: this is not UTF-8 text", "save it as UTF-8")
+        raise bad_input(f"{name}:{line}: this is not UTF-8 text", "save it as UTF-8")
+    return text
+
+
+def encode_like(content: bytes, text: str) -> bytes:
+    """Encode a text in the way that some content is encoded."""
+    if content.startswith(codecs.BOM_UTF16_BE):  # "utf-16" writes this machine's byte order
+        return codecs.BOM_UTF16_BE + text.encode("utf-16-be")
+    return text.encode(json.detect_encoding(content))
+
+
+def with_unix_line_ends(text: str) -> str:
+    """Return a text with `\\n` for every line end."""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def replace_file(path: Path, content: bytes) -> None:
     """Replace a file so that readers, and a crash, see all of the old or all of the new."""
     path = Path(os.path.realpath(path))
+    with _draft_of(path, content) as draft:
+        draft.replace(path)
+
+
+@contextlib.contextmanager
+def _draft_of(path: Path, content: bytes) -> Iterator[Path]:
+    """Write a temporary file that is ready to take a file's place."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("xb") as stream:
@@ -129,23 +160,42 @@ def replace_file(path: Path, content: bytes) -> None:
             os.fsync(stream.fileno())
         if path.exists():
             draft.chmod(stat.S_IMODE(path.stat().st_mode))
-        draft.replace(path)
+        yield draft
     finally:
         draft.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode())
+    """Write a file that the user named, in UTF-8."""
+    write_files({path: text.encode()})
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    """Write a file that the user named."""
-    check_destination(path)
-    try:
+def write_files(contents: Mapping[Path, bytes]) -> None:
+    """Write files that the user named. A full disk or a signal changes all of them or none."""
+    from cudalock.system.signals import uninterrupted
+
+    files = {}
+    for path, content in contents.items():
+        check_destination(path)
         if path.exists() and not path.is_file():  # /dev/stdout and pipes cannot be renamed over
-            path.write_bytes(content)
+            with _naming_write_errors(path):
+                path.write_bytes(content)
         else:
-            replace_file(path, content)
+            files[path] = Path(os.path.realpath(path))
+    with uninterrupted(), contextlib.ExitStack() as stack:
+        drafts = {}
+        for path, real in files.items():
+            with _naming_write_errors(path):
+                drafts[path] = stack.enter_context(_draft_of(real, contents[path]))
+        for path, real in files.items():
+            with _naming_write_errors(path):
+                drafts[path].replace(real)
+
+
+@contextlib.contextmanager
+def _naming_write_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         message = f"cannot write {path}: {error.strerror}"
         if is_disk_full(error):

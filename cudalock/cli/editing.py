@@ -11,7 +11,7 @@ import click
 from packaging.utils import InvalidName, canonicalize_name
 
 from cudalock.cli.options import json_option, lock_option
-from cudalock.cli.progress import progress
+from cudalock.cli.progress import confirm, progress
 from cudalock.cli.requesting import flags_of, request_options
 from cudalock.cli.solve import lock_for, report
 from cudalock.findings import bad_input
@@ -45,7 +45,12 @@ def edit_and_report(
     command = f"cudalock {verb} {shlex.join(words)} {as_flag(part) if part else ''}".rstrip()
     with progress("Solving") as on_read:
         job = Job(
-            inputs=[], lock_path=lock_path, flags=flags_of(given), on_read=on_read, command=command
+            inputs=[],
+            lock_path=lock_path,
+            flags=flags_of(given),
+            on_read=on_read,
+            command=command,
+            confirm=confirm,
         )
         results = edit(job, words, part)
     report(results, lock_path, [], as_json=given["as_json"])

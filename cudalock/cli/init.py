@@ -8,12 +8,11 @@ from typing import Any
 import click
 
 from cudalock.cli.options import PATH, json_option
-from cudalock.cli.progress import progress
+from cudalock.cli.progress import confirm, progress
 from cudalock.cli.requesting import Sectioned, flags_of, request_options
 from cudalock.cli.solve import report
 from cudalock.findings import Finding
 from cudalock.init.project import init_project
-from cudalock.lock.file import write_lock
 from cudalock.lock.model import DEFAULT_LOCK
 from cudalock.solve.job import Job
 
@@ -27,14 +26,19 @@ def command(folder: Path, **given: Any) -> int:
 
     It reads requirement files, setup.py, the README's install commands, the code's imports and its
     date. It adds a table to a package's pyproject.toml, or else writes environment.in. If that was
-    done before, it only solves.
+    done before, it only solves. The repository's build code runs only if you agree at a prompt.
     """
     lock_path = folder / DEFAULT_LOCK
     with progress("Solving") as on_read:
         done = init_project(
-            Job(inputs=[], lock_path=lock_path, flags=flags_of(given), on_read=on_read)
+            Job(
+                inputs=[],
+                lock_path=lock_path,
+                flags=flags_of(given),
+                on_read=on_read,
+                confirm=confirm,
+            )
         )
-    write_lock(done.results[0].lock, lock_path)
     path, notes = done.path, list(done.findings)
     if done.text is None:
         notes.append(Finding("input-chosen", "note", f"{path} exists, and is left as it is"))

@@ -16,7 +16,7 @@ _SECTIONS = {
     "The machine": "--gpu --driver --host --exclude-nodes --python --platform --glibc",
     "Which releases": "--exclude-newer --as-of --relax --pre --no-binary --only-binary --trust",
     "Where packages come from": "--from --index-url --extra-index-url --find-links --no-index "
-    "--torch-index --vendors --channel --isolated --offline",
+    "--torch-index --vendors --channel --isolated --send-to --offline",
 }
 
 

@@ -12,13 +12,14 @@ import click
 
 from cudalock.cli.options import PATH, json_option, lock_at, lock_option, target_option
 from cudalock.cli.output import print_json
-from cudalock.cli.progress import progress
+from cudalock.cli.progress import confirm, progress
 from cudalock.cli.requesting import Sectioned, flags_of, request_options
 from cudalock.cli.summary import print_results, sources_json, target_json
+from cudalock.editing.transaction import solve_and_save
 from cudalock.findings import Finding, bad_input
 from cudalock.lock.changes import compare_targets
 from cudalock.lock.export import caveats, check_output, companion_of, format_for, write_export
-from cudalock.lock.file import NAME, write_lock
+from cudalock.lock.file import NAME
 from cudalock.lock.model import DEFAULT_LOCK
 from cudalock.lock.parts import selected
 from cudalock.request.discovery import has_input
@@ -55,6 +56,15 @@ def command(**given: Any) -> int:
     for path in exports:
         check_output(path, lock_path)
 
+    def solve_and_export(job: Job) -> list[Solved]:
+        results = solve_project(job)
+        if export_format and len(results) > 1:
+            message = "-o writes one target, and the lock has several"
+            raise bad_input(message, "name it with --target")
+        if export_format:
+            write_export(selected(results[0].target), export_format, lock_path, output)
+        return results
+
     with progress("Solving") as on_read:
         job = Job(
             inputs=inputs,
@@ -65,15 +75,12 @@ def command(**given: Any) -> int:
             upgrade=given["upgrade"],
             upgrade_packages=given["upgrade_package"],
             on_read=on_read,
+            confirm=confirm,
         )
-        results = solve_project(job)
-    if output and len(results) > 1:
-        raise bad_input("-o writes one target, and the lock has several", "name it with --target")
-    solved, exported = results[0], []
+        results = solve_and_save(job, solve_and_export)
+    exported = []
     if export_format:
-        write_export(selected(solved.target), export_format, lock_path, output)
-        exported = caveats(selected(solved.target), export_format, output)
-    write_lock(solved.lock, lock_path)
+        exported = caveats(selected(results[0].target), export_format, output)
     report(results, lock_path, exported, as_json=given["as_json"])
     return 0
 

@@ -1,4 +1,4 @@
-"""The whole of `add` and `remove`: edit the inputs, solve, and put them back if that fails."""
+"""The whole of `add` and `remove`: edit the inputs in memory, solve, and only then save them."""
 
 from __future__ import annotations
 
@@ -7,67 +7,99 @@ import difflib
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import yaml
-from tomlkit.exceptions import TOMLKitError
 
 from cudalock.cuda.conda import conda_name
+from cudalock.cuda.values import PythonVersion
 from cudalock.editing import environment_yml, lines, pyproject
-from cudalock.editing.text import Saved, name_of
+from cudalock.editing.requirements import Addition, name_of
+from cudalock.editing.transaction import solve_and_save
 from cudalock.findings import BadInput, CudalockError, Finding, Refused, bad_input
+from cudalock.host.probe import current_platform
 from cudalock.lock.conflicts import read_pins
-from cudalock.lock.file import write_lock
 from cudalock.lock.graph import find_packages
 from cudalock.lock.parts import as_flag
 from cudalock.request.discovery import DEFAULT_INPUT, has_input, is_configured
 from cudalock.request.files import is_environment_yml
-from cudalock.request.meaning import read_as_written
-from cudalock.request.model import CondaSpec, Request, Wanted
+from cudalock.request.model import CondaSpec, Options, Request, Wanted
 from cudalock.request.options import lasting_flags, parse_flags
 from cudalock.request.pasted import lines_of_command, pep_440_of, read_as
 from cudalock.request.pyproject import is_pyproject
 from cudalock.request.reading import EmptyInput
+from cudalock.request.sending import hosts_in
 from cudalock.solve.job import Job, completed
 from cudalock.solve.project import Solved, solve_project
+from cudalock.solve.pythons import allowed_pythons
+from cudalock.storage import with_unix_line_ends
 
 
 def add_packages(job: Job, words: Sequence[str], part: str) -> list[Solved]:
-    """`part` is empty, or as `group:dev`."""
-    job, request = _with_inputs(job, part)
-    edit, notes = _Edit(), []
+    """Add requirements to the input, and solve. `part` is empty, or as `group:dev`."""
     command = words[0] if len(words) == 1 else shlex.join(words)
-    for line in lines_of_command(command, "add") or map(str.strip, words):
+    added = lines_of_command(command, "add") or [word.strip() for word in words]
+    for line in added:
         if not line or not line.isprintable() or " #" in line or line.startswith("#"):
             raise bad_input(f"{line!r} is not a requirement")
-        holders = [] if part else _files_with(request, name_of(line))
-        path = next(iter(holders), job.inputs[0])
-        is_conda = is_environment_yml(edit.text(path)) or job.flags.ecosystem == "conda"
-        if not is_conda and (standard := pep_440_of(line)):
-            notes.append(read_as(line, [standard]))
-            line = standard
-        edit.change(path, _added(path, edit.text(path), line, part))
-    results = edit.solve(job, part)
-    return [replace(each, findings=[*notes, *each.findings]) for each in results]
+    job = replace(job, flags=job.flags.over(Options(send_to=hosts_in(added))))
+    return solve_and_save(job, partial(_add, added=added, part=part))
 
 
 def remove_packages(job: Job, names: Sequence[str], part: str) -> list[Solved]:
+    """Take packages out of one part of the input, or out of all of it, and solve."""
+    return solve_and_save(job, partial(_remove, names=names, part=part))
+
+
+def _add(job: Job, added: Sequence[str], part: str) -> list[Solved]:
+    job, request = _with_inputs(job, part)
+    machines = _machines(job)
+    notes = []
+    for line in added:
+        holders = [] if part else _files_with(request, name_of(line))
+        path = next(iter(holders), job.inputs[0])
+        text = job.files.text(path)
+        is_conda = is_environment_yml(with_unix_line_ends(text)) or job.flags.ecosystem == "conda"
+        if not is_conda and (standard := pep_440_of(line)):
+            notes.append(read_as(line, [standard]))
+            line = standard
+        job.files.edit(path, _added(path, text, Addition(line, machines), part))
+    with _saying_that_nothing_changed():
+        results = solve_project(job)
+        if part and all(_lacks(solved, part) for solved in results):
+            left_out = (f for f in results[0].findings if f.code == "part-left-out")
+            raise Refused(*(replace(finding, severity="error") for finding in left_out))
+    return [replace(solved, findings=[*notes, *solved.findings]) for solved in results]
+
+
+def _remove(job: Job, names: Sequence[str], part: str) -> list[Solved]:
     job, request = _with_inputs(job, part, may_create=False)
-    edit = _Edit()
+    inputs = ", ".join(map(str, job.inputs))
     for name in map(name_of, names):
-        before = edit.texts.copy()
-        for each in dict.fromkeys([name, conda_name(name)]):
-            for path in dict.fromkeys([*job.inputs, *_files_with(request, each)]):
-                edit.change(path, _removed(path, edit.text(path), each, part))
-        if edit.texts == before:
-            where = as_flag(part) if part else ", ".join(map(str, job.inputs))
+        before = job.files.edits.copy()
+        for spelling in dict.fromkeys([name, conda_name(name)]):
+            for path in dict.fromkeys([*job.inputs, *_files_with(request, spelling)]):
+                job.files.edit(path, _removed(path, job.files.text(path), spelling, part))
+        if job.files.edits == before:
+            where = as_flag(part) if part else inputs
             raise bad_input(f"{name} is not listed in {where}", _hint(job, request, name))
+    with _saying_that_nothing_changed():
+        try:
+            return solve_project(job)
+        except EmptyInput:
+            fix = "first add the package that takes its place"
+            raise bad_input(f"{inputs} would then ask for no package", fix) from None
+
+
+@contextlib.contextmanager
+def _saying_that_nothing_changed() -> Iterator[None]:
     try:
-        return edit.solve(job, "")
-    except EmptyInput as error:
-        message = f"{', '.join(map(str, job.inputs))} would then ask for no package"
-        fix = "first add the package that takes its place"
-        raise BadInput(Finding("bad-input", "error", message, fix), *error.findings[1:]) from None
+        yield
+    except CudalockError as error:
+        note = Finding("input-chosen", "note", "the input and the lock are as they were")
+        error.findings = (*error.findings, note)
+        raise
 
 
 def _hint(job: Job, request: Request | None, name: str) -> str:
@@ -78,55 +110,21 @@ def _hint(job: Job, request: Request | None, name: str) -> str:
     return f"did you mean {close[0]}?" if close and close != [name] else ""
 
 
-class _Edit:
-    """Changes to some files, which last only if they solve."""
-
-    def __init__(self) -> None:
-        self._saved: dict[Path, Saved] = {}
-        self.texts: dict[Path, str] = {}
-
-    def text(self, path: Path) -> str:
-        if path not in self._saved:
-            self._saved[path] = Saved.read(path)
-        return self.texts.get(path, self._saved[path].text)
-
-    def change(self, path: Path, text: str) -> None:
-        if text != self.text(path):
-            self.texts[path] = text
-
-    def solve(self, job: Job, needed_part: str) -> list[Solved]:
-        try:
-            for path, text in self.texts.items():
-                self._saved[path].write(text)
-            results = solve_project(job)
-            if needed_part and all(_lacks(each, needed_part) for each in results):
-                left_out = (f for f in results[0].findings if f.code == "part-left-out")
-                raise Refused(*(replace(each, severity="error") for each in left_out))
-            write_lock(results[0].lock, job.lock_path)
-        except BaseException as error:
-            for path in self.texts:
-                self._saved[path].restore()
-            if isinstance(error, CudalockError):
-                note = Finding("input-chosen", "note", "the input and the lock are as they were")
-                error.findings = (*error.findings, note)
-            raise
-        return results
-
-
 def _lacks(solved: Solved, part: str) -> bool:
-    is_left_out = any(each.code == "part-left-out" for each in solved.findings)
+    is_left_out = any(finding.code == "part-left-out" for finding in solved.findings)
     return is_left_out and part not in dict(solved.target.parts)
 
 
 def _with_inputs(job: Job, part: str, *, may_create: bool = True) -> tuple[Job, Request | None]:
-    """The job with its inputs named, and what they ask for now."""
-    job, targets = replace(job, keeps_flags=True), read_pins(job.lock_path).lock.targets
+    """Return the job with its inputs named, and what they ask for now."""
+    job = replace(job, keeps_flags=True)
+    targets = read_pins(job.lock_path).lock.targets
     if may_create and not (targets or has_input(Path())):
         return replace(job, inputs=[Path(DEFAULT_INPUT)]), None
     known, _ = completed(job, next(iter(targets), None))
     job = replace(job, inputs=known.inputs, project=known.project)
     try:
-        request = read_as_written(known.inputs, known.flags, known.project)
+        request = known.as_written()
     except BadInput:  # it may be empty yet, or have the very line that is to be removed
         request = None
     is_whole = known.flags.project or any(map(is_configured, known.inputs))
@@ -136,16 +134,23 @@ def _with_inputs(job: Job, part: str, *, may_create: bool = True) -> tuple[Job, 
     return job, request
 
 
+def _machines(job: Job) -> list[tuple[PythonVersion, str]]:
+    """Return the Python and the platform of each locked target, or else those of a first solve."""
+    if targets := read_pins(job.lock_path).lock.targets:
+        return [(target.solved_for.python, target.solved_for.platform) for target in targets]
+    return [(allowed_pythons(job.flags.python)[0], job.flags.platform or current_platform())]
+
+
 def _files_with(request: Request | None, name: str) -> list[Path]:
-    """The project's own files that ask for a package, as an included one may."""
+    """Return the project's own files that ask for a package, as an included one may."""
     if request is None:
         return []
     asked: list[Wanted | CondaSpec] = [*request.wanted, *request.conda]
-    origins = [each.origin for each in asked if name_of(each.name) == name]
+    origins = [line.origin for line in asked if name_of(line.name) == name]
+    origins += [direct.origin for direct in request.direct if direct.name == name]
     files = (origin.rpartition(":")[0] for origin in origins)
-    return [
-        Path(each) for each in files if each not in request.foreign_files and Path(each).is_file()
-    ]
+    own = (Path(file) for file in files if file not in request.foreign_files)
+    return [path for path in own if path.is_file()]
 
 
 @contextlib.contextmanager
@@ -154,28 +159,26 @@ def _editing(path: Path) -> Iterator[None]:
         raise bad_input(f"cudalock does not edit {path}", "edit it, and run `cudalock solve`")
     try:
         yield
-    except (yaml.YAMLError, TOMLKitError) as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         message = f"{path} cannot be edited: {str(error).splitlines()[0]}"
         raise bad_input(message, "edit it yourself, and run `cudalock solve`") from None
 
 
-def _added(path: Path, text: str, line: str, part: str) -> str:
+def _added(path: Path, text: str, addition: Addition, part: str) -> str:
     with _editing(path):
         if is_pyproject(path, text):
-            return pyproject.add(text, line, part)
+            return pyproject.add(text, addition, part)
         if part:
             raise bad_input(f"{as_flag(part)} needs a pyproject.toml, and the input is {path}")
-        return (
-            environment_yml.add(text, line) if is_environment_yml(text) else lines.add(text, line)
-        )
+        if is_environment_yml(with_unix_line_ends(text)):
+            return environment_yml.add(text, addition)
+        return lines.add(text, addition)
 
 
 def _removed(path: Path, text: str, name: str, part: str) -> str:
     with _editing(path):
         if is_pyproject(path, text):
             return pyproject.remove(text, name, part)
-        return (
-            environment_yml.remove(text, name)
-            if is_environment_yml(text)
-            else lines.remove(text, name)
-        )
+        if is_environment_yml(with_unix_line_ends(text)):
+            return environment_yml.remove(text, name)
+        return lines.remove(text, name)

@@ -4,56 +4,68 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
-import tomlkit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from cudalock.cuda import compat
-from cudalock.editing.text import merged, name_of, position_for
+from cudalock.editing.requirements import Addition, merged, name_of
+from cudalock.editing.splices import Span, replaced, without_item
+from cudalock.editing.toml import Document, Keys, quoted
 from cudalock.findings import bad_input
 from cudalock.request.requirements import CUDA_NAMES
 from cudalock.request.tool_table import LINES
 
 _OWN = ("tool", "cudalock", LINES)
+_MAIN = ("project", "dependencies")
+_UV_DEV = ("tool", "uv", "dev-dependencies")
+_PARTS: dict[str, Keys] = {
+    "group": ("dependency-groups",),
+    "extra": ("project", "optional-dependencies"),
+}
 
 
-def add(text: str, line: str, part: str) -> str:
-    """`part` is empty, or as `group:dev`. What pip would not take goes into [tool.cudalock]."""
-    document = tomlkit.parse(text)
-    if _is_standard(line):
-        keys = _keys_of(document, part)
-    elif part:
-        raise bad_input(f"`{line}` cannot be in a group or an extra, which hold pip's requirements")
-    else:
-        keys = _OWN
-    table: Any = document
-    for depth, key in enumerate(keys[:-1], 2):
-        table = table.setdefault(key, tomlkit.table(is_super_table=depth < len(keys)))
-    array = table.setdefault(keys[-1], tomlkit.array())
-    listed = _positions(array, name_of(line))
-    position = position_for([array[n] for n in listed], line)
-    if position is not None:
-        old = array[listed[position]]
-        if (new := merged(old, line)) != old:
-            array[listed[position]] = new
-    elif array:
-        array.append(line)
-    else:
-        array.add_line(line)
-        array.add_line(indent="")
-    return tomlkit.dumps(document)
+def add(text: str, addition: Addition, part: str) -> str:
+    """Change a package's line in one list, or else append one.
+
+    `part` is empty, or as `group:dev`. What pip would not take goes into [tool.cudalock].
+    """
+    document = Document(text)
+    keys = _list_for(document, addition, part)
+    found = _listed(document, keys, addition.name)
+    chosen = addition.choose([line for line, _ in found])
+    for line, span in (found[position] for position in reversed(chosen)):
+        if (new := merged(line, addition.line)) != line:
+            text = replaced(text, span, quoted(new, like=span.of(text)))
+    return text if chosen else document.with_string(keys, addition.line)
 
 
 def remove(text: str, name: str, part: str) -> str:
-    """From one part, or else from every list."""
-    document = tomlkit.parse(text)
-    for keys in [_keys_of(document, part)] if part else _all_keys(document):
-        array = _at(document, keys)
-        for position in reversed(_positions(array, name)):
-            del array[position]
-    return tomlkit.dumps(document)
+    """Take a package out of one part, or else out of every list."""
+    document = Document(text)
+    lists = [_keys_of_part(document, part)] if part else list(_all_lists(document))
+    for keys in lists:
+        while found := _listed(document, keys, name):
+            _, span = found[0]
+            document = Document(without_item(document.text, document.values[keys].items, span))
+    return document.text
+
+
+def _list_for(document: Document, addition: Addition, part: str) -> Keys:
+    if not _is_standard(addition.line):
+        if part:
+            problem = "cannot be in a group or an extra, which hold pip's requirements"
+            raise bad_input(f"`{addition.line}` {problem}")
+        return _OWN
+    if part:
+        return _keys_of_part(document, part)
+    if isinstance(document.get(_OWN), list) and _listed(document, _OWN, addition.name):
+        return _OWN
+    dynamic = document.get(("project", "dynamic")) or ()
+    if not document.get(("project",)) or "dependencies" in dynamic:
+        fix = "edit the place that lists them, and run `cudalock solve`"
+        raise bad_input("pyproject.toml does not list its dependencies in [project]", fix)
+    return _MAIN
 
 
 def _is_standard(line: str) -> bool:
@@ -65,34 +77,24 @@ def _is_standard(line: str) -> bool:
     return not is_path and name not in ("python", "nvcc", compat.LINE, *CUDA_NAMES)
 
 
-def _keys_of(document: Any, part: str) -> tuple[str, ...]:
+def _keys_of_part(document: Document, part: str) -> Keys:
+    if part == "group:dev" and document.get(_UV_DEV):
+        return _UV_DEV
     kind, _, name = part.partition(":")
-    if kind == "group":
-        if name == "dev" and _at(document, ("tool", "uv", "dev-dependencies")):
-            return "tool", "uv", "dev-dependencies"
-        keys: tuple[str, ...] = ("dependency-groups",)
-    elif kind == "extra":
-        keys = ("project", "optional-dependencies")
-    else:
-        project = document.get("project", {})
-        if not project or "dependencies" in project.get("dynamic", ()):
-            fix = "edit the place that lists them, and run `cudalock solve`"
-            raise bad_input("pyproject.toml does not list its dependencies in [project]", fix)
-        return "project", "dependencies"
-    return *keys, next((key for key in _at(document, keys) if canonicalize_name(key) == name), name)
+    spellings = (key for key in _names_in(document, _PARTS[kind]) if canonicalize_name(key) == name)
+    return *_PARTS[kind], next(spellings, name)
 
 
-def _all_keys(document: Any) -> Iterator[tuple[str, ...]]:
-    yield from (("project", "dependencies"), ("tool", "uv", "dev-dependencies"), _OWN)
-    for keys in (("dependency-groups",), ("project", "optional-dependencies")):
-        yield from ((*keys, name) for name in _at(document, keys))
+def _all_lists(document: Document) -> Iterator[Keys]:
+    yield from (_MAIN, _UV_DEV, _OWN)
+    for table in _PARTS.values():
+        yield from ((*table, name) for name in _names_in(document, table))
 
 
-def _at(document: Any, keys: tuple[str, ...]) -> Any:
-    for key in keys:
-        document = document.get(key, {})
-    return document
+def _names_in(document: Document, table: Keys) -> list[str]:
+    found = document.get(table)
+    return list(found) if isinstance(found, dict) else []
 
 
-def _positions(array: Any, name: str) -> list[int]:
-    return [n for n, each in enumerate(array) if isinstance(each, str) and name_of(each) == name]
+def _listed(document: Document, keys: Keys, name: str) -> list[tuple[str, Span]]:
+    return [(line, span) for line, span in document.strings(keys) if name_of(line) == name]

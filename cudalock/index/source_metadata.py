@@ -8,7 +8,7 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -64,13 +64,21 @@ def sdist_metadata(stream: IO[bytes], filename: str) -> Metadata:
     return metadata._replace(certain="egg/PKG-INFO" in texts or "install_requires" not in scripts)
 
 
-def tree_metadata(folder: Path) -> Metadata:
-    """An egg-info folder that lies in a working tree may be stale, and is not read."""
+def tree_metadata(
+    folder: Path, edits: Mapping[Path, str] | None = None, version: str = ""
+) -> Metadata:
+    """Read what a source folder declares. An egg-info folder in it may be stale, and is not read.
+
+    `edits` are unsaved texts, by real path. `version` takes the place of the folder's own.
+    """
     texts = _build_texts(folder)
+    for path, text in (edits or {}).items():
+        if path.name in _BUILD_FILES and path.parent == folder.resolve():
+            texts[path.name] = text
     compiles = "ext_modules" in texts.get("setup.py", "") or "setup.py" not in texts
     files = [folder / path for path in find_code(folder).files] if compiles else []
     suffixes = {path.suffix for path in files}
-    return _with_build_facts(_declared(texts), texts, suffixes, included_by(files, folder))
+    return _with_build_facts(_declared(texts, version), texts, suffixes, included_by(files, folder))
 
 
 def included_by(files: Iterable[Path], folder: Path) -> list[list[str]]:

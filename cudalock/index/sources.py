@@ -29,6 +29,8 @@ class Source:
     origin: str = ""
     """The file and line, or the variable; empty for a flag."""
     scope: Scope = "default"
+    login_from: str = ""
+    """The variable or file that gave `url` a login, by the name that the index has."""
 
     @property
     def address(self) -> str:

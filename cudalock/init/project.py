@@ -1,23 +1,25 @@
-"""The whole of `init`: write an input, and change it until it solves."""
+"""The whole of `init`: draft an input, change it until it solves, and only then write it."""
 
 from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from cudalock.editing.text import Saved
-from cudalock.findings import CudalockError, Finding, Undetermined, bad_input
+from cudalock.editing.toml import with_table
+from cudalock.editing.transaction import solve_and_save
+from cudalock.findings import CudalockError, Finding, Refused, Undetermined, bad_input
 from cudalock.imports import table
 from cudalock.init.draft import PYPROJECT, Line, render, render_table
 from cudalock.init.survey import Survey, imported_lines
 from cudalock.lock.conflicts import read_pins
+from cudalock.request.consent import UnconfirmedHost
 from cudalock.request.discovery import DEFAULT_INPUT, find_input, is_configured
 from cudalock.solve.job import Job
 from cudalock.solve.project import Solved, solve_project
 from cudalock.solve.solution import Solution
-from cudalock.storage import read_text
 
 _STARTER = [
     Line("torch", "an example, as there is no code here; list one package on each line"),
@@ -40,70 +42,96 @@ class Initialised:
     findings: Sequence[Finding] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class _Output:
-    """An environment.in, or the end of a pyproject.toml."""
-
-    saved: Saved
-
-    def text_for(self, lines: Sequence[Line]) -> str:
-        return render(lines) if self.saved.content is None else render_table(lines)
-
-    def write(self, lines: Sequence[Line]) -> None:
-        before = self.saved.text and self.saved.text.removesuffix("\n") + "\n\n"
-        self.saved.write(before + self.text_for(lines))
-
-
 def init_project(job: Job) -> Initialised:
-    """Write the input beside the job's lock. It stays, to be edited, even if nothing solves."""
+    """Write an input beside the job's lock, and that lock. If nothing solves, nothing is written.
+
+    The folder may be a stranger's, so code that it holds or names runs only if the user confirms.
+    """
     folder = job.lock_path.parent
     if not folder.is_dir():
         raise bad_input(f"there is no folder {folder}")
-    has_input = (folder / DEFAULT_INPUT).exists() or is_configured(folder / PYPROJECT)
-    if has_input and not _is_unfinished(job):
-        path, _ = find_input(folder)
-        return Initialised(path, solve_project(replace(job, inputs=[path])), None)
-    survey = Survey(folder)
-    path = folder / (PYPROJECT if survey.is_standard_project and not has_input else DEFAULT_INPUT)
-    output = _Output(Saved(path, None, "") if has_input else Saved.read(path))
-    command = shlex.join(["cudalock", "init", *([str(folder)] if folder != Path() else [])])
-    job = replace(job, inputs=[path], command=command)
+    attempts: list[Initialised] = []
+
+    def attempt(job: Job) -> list[Solved]:
+        if (folder / DEFAULT_INPUT).exists() or is_configured(folder / PYPROJECT):
+            attempts.append(_solve_existing(job))
+        else:
+            attempts.append(_draft_and_solve(job))
+        return list(attempts[-1].results)
+
+    solve_and_save(job, attempt)
+    return attempts[-1]
+
+
+def _may_run(job: Job, label: str) -> bool:
+    if job.flags.no_build:
+        return False
+    if label == ".":
+        label = "this project"
+    return job.confirm(f"Run the build code of {label}, to learn what it requires?")
+
+
+def _solve_existing(job: Job) -> Initialised:
+    """Solve the input that is there. Its lock must not lose what only build code can tell."""
+
+    def may_run(label: str) -> bool:
+        if _may_run(job, label):
+            return True
+        message = f"only running the code of {label} would tell its requirements"
+        fix = "if you trust it, run `cudalock solve`"
+        raise Refused(Finding("source-build", "error", message, fix))
+
+    path, _ = find_input(job.lock_path.parent)
+    return Initialised(path, solve_project(replace(job, inputs=[path], may_run=may_run)), None)
+
+
+def _draft_and_solve(job: Job) -> Initialised:
+    folder = job.lock_path.parent
+    for name in (DEFAULT_INPUT, PYPROJECT):
+        job.files.watch(folder / name)
+    may_run = partial(_may_run, job)
+    survey = Survey(folder, may_run)
+    path = folder / (PYPROJECT if survey.is_standard_project else DEFAULT_INPUT)
     inputs = {name for target in read_pins(job.lock_path).lock.targets for name in target.inputs}
     if others := sorted(inputs - {path.name}):
         message = f"{job.lock_path} exists, and was solved from {', '.join(others)}"
         raise bad_input(message, "go on with `cudalock solve`, or delete the lock first")
     lines = survey.lines()
-    if all(each.is_proposal for each in lines) and not survey.has_code:
+    if all(line.is_proposal for line in lines) and not survey.has_code:
         names_machine = job.flags.gpus is not None or job.flags.hosts
         lines = [*_STARTER, *([] if names_machine else [_MACHINE]), *lines]
-    job, failures = replace(job, adds_namesakes=True, max_rounds=_ROUNDS), []
+    job = replace(
+        job,
+        inputs=[path],
+        command=shlex.join(["cudalock", "init", *([str(folder)] if folder != Path() else [])]),
+        adds_namesakes=True,
+        max_rounds=_ROUNDS,
+        may_run=may_run,
+    )
     drafts = list(_drafts(survey, lines))
-    try:
-        for draft in drafts:
-            try:
-                return _settle(job, output, survey, draft)
-            except CudalockError as error:
-                if isinstance(error, Undetermined) and error.findings[0].code != "solver-gave-up":
-                    raise
-                failures.append(error)
-        raise failures[0]
-    except BaseException as error:
-        output.write(drafts[0])
-        if isinstance(error, CudalockError):
-            note = Finding(
-                "input-chosen", "note", f"{path} was written", "edit it, and run `cudalock solve`"
-            )
-            error.findings = (*error.findings, note)
-        raise
+    failures = []
+    for draft in drafts:
+        try:
+            return _settle(job, survey, draft)
+        except UnconfirmedHost:
+            raise
+        except CudalockError as error:
+            if isinstance(error, Undetermined) and error.findings[0].code != "solver-gave-up":
+                raise
+            failures.append(error)
+    failures[0].findings = (*failures[0].findings, _what_was_tried(path, drafts[0]))
+    raise failures[0]
 
 
-def _is_unfinished(job: Job) -> bool:
-    """Is the input, untouched, the draft that an `init` left when it could not solve?"""
-    path = job.lock_path.with_name(DEFAULT_INPUT)
-    if job.lock_path.exists() or not path.is_file():
-        return False
-    survey = Survey(path.parent)
-    return read_text(path) == render(next(_drafts(survey, survey.lines())))
+def _what_was_tried(path: Path, lines: Sequence[Line]) -> Finding:
+    message = f"nothing was written; this was tried as {path}\n{_text_for(path, lines).rstrip()}"
+    fix = f"to change these lines, put them into {path}, and run `cudalock solve`"
+    return Finding("input-chosen", "note", message, fix)
+
+
+def _text_for(path: Path, lines: Sequence[Line]) -> str:
+    """Return the whole of an environment.in, or the table for the end of a pyproject.toml."""
+    return render_table(lines) if path.name == PYPROJECT else render(lines)
 
 
 def _drafts(survey: Survey, lines: list[Line]) -> Iterator[list[Line]]:
@@ -115,56 +143,56 @@ def _drafts(survey: Survey, lines: list[Line]) -> Iterator[list[Line]]:
     yield from kinds
     # A package's own pins cannot be relaxed, and a side script's import may be had nowhere.
     for role in ("itself", "imported"):
-        if any(each.role == role and not each.is_proposal for each in lines):
+        if any(line.role == role and not line.is_proposal for line in lines):
             kinds = [_without(kind, role) for kind in kinds]
             yield from kinds
 
 
 def _without(lines: list[Line], role: str) -> list[Line]:
-    left_out = [each for each in lines if each.role == role and not each.is_proposal]
-    return [each.proposed("it did not solve") if each in left_out else each for each in lines]
+    left_out = [line for line in lines if line.role == role and not line.is_proposal]
+    return [line.proposed("it did not solve") if line in left_out else line for line in lines]
 
 
 def _asks_for_something(lines: Sequence[Line]) -> bool:
-    return any(not each.is_proposal and each.role != "setting" for each in lines)
+    return any(not line.is_proposal and line.role != "setting" for line in lines)
 
 
-def _settle(job: Job, output: _Output, survey: Survey, lines: list[Line]) -> Initialised:
+def _settle(job: Job, survey: Survey, lines: list[Line]) -> Initialised:
     """Solve with every freedom, write down which were used, and solve what is written."""
     first = lines
-    lines, results = _with_additions(job, output, survey, lines)
+    lines, results = _with_additions(job, survey, lines)
     toolchain = results[0].target.toolchain
     if lines != first and toolchain and toolchain.nvcc == "host":
         # A framework that was added has chosen the CUDA, so --relax has not yet looked for an nvcc.
-        lines, results = _with_additions(replace(job, upgrade=True), output, survey, lines)
+        lines, results = _with_additions(replace(job, upgrade=True), survey, lines)
     if any(finding.code == "relaxed" for finding in results[0].findings):
         lines.insert(0, _RELAX)
     if not _asks_for_something(lines):
         lines.append(_STAND_IN)
-    _, results = _solved(replace(job, adds_namesakes=False), output, lines)
-    return Initialised(job.inputs[0], results, output.text_for(lines), survey.gaps)
+    _, results = _solved(replace(job, adds_namesakes=False), lines)
+    path = job.inputs[0]
+    return Initialised(path, results, _text_for(path, lines), survey.gaps)
 
 
-def _with_additions(
-    job: Job, output: _Output, survey: Survey, lines: list[Line]
-) -> tuple[list[Line], list[Solved]]:
+def _with_additions(job: Job, survey: Survey, lines: list[Line]) -> tuple[list[Line], list[Solved]]:
     """Solve with --relax, and add a line for each package that the project's imports brought."""
     trial = [*lines, _RELAX]
     if not _asks_for_something(lines):
         trial.append(_STAND_IN)
-    solution, results = _solved(job, output, trial)
+    solution, results = _solved(job, trial)
     found = list(_found_by_solving(survey, solution))
-    added = {each.text for each in found}
-    kept = (each for each in lines if not (each.is_proposal and each.text in added))
+    added = {line.text for line in found}
+    kept = (line for line in lines if not (line.is_proposal and line.text in added))
     return [*kept, *found], results
 
 
-def _solved(
-    job: Job, output: _Output, lines: Sequence[Line]
-) -> tuple[Solution | None, list[Solved]]:
-    """There is no solution to look at where an existing lock still holds."""
+def _solved(job: Job, lines: Sequence[Line]) -> tuple[Solution | None, list[Solved]]:
+    """Solve a draft, in memory. There is no solution to look at where the lock still holds."""
+    path = job.inputs[0]
+    job.files.discard_edits()
+    text = with_table(job.files.text(path), _text_for(path, lines).splitlines())
+    job.files.edit(path, text)
     solutions: list[Solution] = []
-    output.write(lines)
     results = solve_project(replace(job, on_solution=solutions.append))
     return next(iter(solutions), None), results
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import date, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -31,11 +31,13 @@ from cudalock.init.history import last_change
 from cudalock.request.discovery import lists_packages
 from cudalock.request.meaning import read_as_written
 from cudalock.request.model import Options, Request
+from cudalock.request.pyproject import dependency_files
 from cudalock.storage import parse_toml
 
 _RECENT = timedelta(days=365)
 _MOST_ADDRESSES = 4
 _MAIN_FILES = 4
+_RUNS_CODE = "that would run its build code"
 # In order of preference. The first that lists packages is the project's statement.
 _PIP_FILES = (
     r"requirements\.in",
@@ -65,8 +67,10 @@ class _Package(NamedTuple):
 
 
 class Survey:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, may_run: Callable[[str], bool]) -> None:
+        """`may_run` says whether the solve will be let run the build code of a place."""
         self._folder = folder
+        self._may_run = may_run
         self._tree = Tree(folder.resolve())
         self._uses = read_project(folder)
         self._skipped: list[Line] = []
@@ -135,8 +139,20 @@ class Survey:
         project, tools = document.get("project"), document.get("tool")
         if not isinstance(project, dict):
             return isinstance(tools, dict) and "poetry" in tools
-        is_listed = "dependencies" in project or "dependencies" in project.get("dynamic", ())
-        return is_listed or not any(self._lists_packages(name) for name in self._candidates)
+        if "dependencies" in project.get("dynamic", ()):
+            return bool(dependency_files(document)) or self._can_be_locked(".")
+        if "dependencies" in project:
+            return True
+        return not any(self._lists_packages(name) for name in self._candidates)
+
+    def _can_be_locked(self, place: str) -> bool:
+        """Tell whether a package states its requirements outright, or its code may be run."""
+        return tree_metadata(self._folder / place, version="0").certain or self._may_run(place)
+
+    def _package_line(self, place: str, why: str) -> Line:
+        """Return the line `-e PLACE`, which is a proposal where it cannot be locked."""
+        line = Line(f"-e {shlex.quote(place)}", why, "itself")
+        return line if self._can_be_locked(place) else line.proposed(_RUNS_CODE)
 
     @property
     def is_conda(self) -> bool:
@@ -306,29 +322,30 @@ class Survey:
         stems = (Path(each).stem for each in self._uses.generated)
         generated = next((stem for stem in stems if f"{stem}.py" in script), None)
         if generated:
-            yield Line("-e .", f"{filename} writes the module {generated}", "itself")
+            yield self._package_line(".", f"{filename} writes the module {generated}")
         elif metadata.language == "cuda":
-            yield Line("-e .", f"{filename} compiles the project's CUDA code", "itself")
+            yield self._package_line(".", f"{filename} compiles the project's CUDA code")
         elif metadata.language != "python":
             yield line.proposed("it would be compiled")
         elif metadata.certain and filename != "setup.cfg":
             yield line
         else:
-            yield line.proposed("that would run its build code")
+            yield line.proposed(_RUNS_CODE)
 
     def _compiled(self) -> Iterator[Line]:
         """Its extensions in other folders, and a compiler for what it compiles at run time."""
         direct = self._statement.request.direct if self._statement else ()
         listed = {os.path.normpath(each.written) for each in direct}
         for folder, modules in own_extensions(self._tree):
-            line = Line(
-                f"-e {shlex.quote(f'./{folder}')}",
-                f"{folder}/setup.py compiles CUDA code",
-                "itself",
-            )
-            if folder not in listed:
-                is_needed = not modules.isdisjoint(self._uses.imported_names)
-                yield line if is_needed else line.proposed("the code starts without it")
+            if folder in listed:
+                continue
+            place = f"./{folder}"
+            why = f"{folder}/setup.py compiles CUDA code"
+            if modules.isdisjoint(self._uses.imported_names):
+                line = Line(f"-e {shlex.quote(place)}", why, "itself")
+                yield line.proposed("the code starts without it")
+            else:
+                yield self._package_line(place, why)
         if found := next(run_time_compiles(self._tree), None):
             yield Line(
                 "nvcc", f"{found.path}:{found.line} compiles CUDA code at run time", "setting"

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from cudalock.findings import Finding, bad_input
 from cudalock.request.options import Setting
+from cudalock.snapshot import Snapshot
 
 Ecosystem = Literal["wheels", "conda"]
 Role = Literal["wanted", "constraint", "override", "excluded", "reserved", "member"]
@@ -39,6 +40,7 @@ class Entry:
 
 @dataclass(slots=True)
 class Gathered:
+    files: Snapshot = field(default_factory=Snapshot)
     entries: list[Entry] = field(default_factory=list)
     settings: list[Setting] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
@@ -61,8 +63,8 @@ class Gathered:
     isolated: bool = False
     legacy: bool = False
     """Read only what cudalock 0.1 read, to tell whether one of its locks is fresh."""
-    fetch: Callable[[str], str] | None = None
-    """Gives the text of a remote file."""
+    fetch: Callable[[str, str], str] | None = None
+    """Gives the text of a remote file, from its address and the origin of its line."""
     roots: list[Path] | None = None
     """The project's folders; None where files come from this machine's settings."""
     foreign_files: set[str] = field(default_factory=set)
@@ -83,3 +85,10 @@ class Gathered:
 
 Item = Entry | Setting | Finding
 """What a reader of a table or of settings yields."""
+
+
+class Layer(NamedTuple):
+    """What one file of a tool's settings says, or its variables."""
+
+    items: list[Item]
+    on_machine: bool

@@ -18,7 +18,7 @@ from cudalock.request.pixi import read_pixi
 from cudalock.request.pyproject import is_pyproject, read_pyproject, read_script
 from cudalock.request.script import is_script, script_metadata
 from cudalock.request.variables import filled_entry, filled_setting, is_remote
-from cudalock.storage import MAX_SETTINGS, check_size, read_text
+from cudalock.storage import MAX_SETTINGS, check_size
 from cudalock.system import shell
 
 # What the lines of an included file are. The last two are uv's, and come from its settings only.
@@ -110,7 +110,9 @@ def _gather(path: Path, gathered: Gathered, outer: Entry, parents: tuple[str, ..
         return
     gathered.seen.add((real, outer.role))
     _check_place(path, outer, gathered)
-    text, outer, parents = read_text(path), replace(outer, folder=path.parent), (*parents, real)
+    text = gathered.files.read(path)
+    outer = replace(outer, folder=path.parent)
+    parents = (*parents, real)
 
     def pip_line(line: str, origin: str, platforms: frozenset[str] | None) -> None:
         entry = replace(outer, origin=origin, fixed=True, platforms=platforms)
@@ -198,6 +200,10 @@ def _option(setting: Setting, entry: Entry, gathered: Gathered, parents: tuple[s
     filled = filled_setting(setting, gathered, is_include=setting.flag in _INCLUDES)
     if filled and setting.flag in _INCLUDES:
         role = _INCLUDES[setting.flag] if entry.role == "wanted" else entry.role
+        if parents and is_remote(parents[-1]) and not is_remote(filled.value):
+            # The file's name keeps its placeholders, as the rest of its address does.
+            folder = parents[-1].partition("?")[0].rpartition("/")[0]
+            filled = replace(setting, value=f"{folder}/{setting.value}")
         _include(filled, replace(entry, syntax="wheels", role=role), gathered, parents)
     elif filled:
         gathered.settings.append(filled)
@@ -205,8 +211,6 @@ def _option(setting: Setting, entry: Entry, gathered: Gathered, parents: tuple[s
 
 def _include(setting: Setting, outer: Entry, gathered: Gathered, parents: tuple[str, ...]) -> None:
     place, path = setting.value, outer.folder / re.sub("^file:", "", setting.value)
-    if parents and is_remote(parents[-1]) and not is_remote(place):
-        place = f"{parents[-1].partition('?')[0].rpartition('/')[0]}/{place}"
     if (place if is_remote(place) else os.path.realpath(path)) in parents:
         raise bad_input(f"{outer.origin}: {setting.value} includes itself")
     if len(parents) > _MAX_DEPTH:
@@ -230,7 +234,7 @@ def _gather_remote(url: str, outer: Entry, gathered: Gathered, parents: tuple[st
         gathered.unread.append(f"{outer.role} {shown}")
     elif (url, outer.role) not in gathered.seen:
         gathered.seen.add((url, outer.role))
-        for origin, line in _logical_lines(gathered.fetch(url), shown):
+        for origin, line in _logical_lines(gathered.fetch(url, outer.origin), shown):
             _line(replace(outer, text=line, origin=origin), gathered, (*parents, url))
 
 

@@ -41,21 +41,25 @@ def requirement_files(folder: Path) -> list[Path]:
 
 def computed_needs(request: Request) -> Iterator[str]:
     """Yield what can be read of the requirements of projects whose backend computes metadata."""
+
+    def text_of(path: Path) -> str:
+        return request.edits.get(path.resolve(), _text(path))
+
     for direct in (*request.direct, *request.reserved):
         folder = folder_of(direct)
         if direct.is_project or folder is None or not folder.is_dir():
             continue
-        if direct.subdirectory or not tree_metadata(folder).certain:
-            lines = [*_declared(folder), *listed_requirements(folder)]
+        if direct.subdirectory or not tree_metadata(folder, request.edits).certain:
+            lines = [*_declared(text_of(folder / "pyproject.toml")), *listed_requirements(folder)]
             for path in requirement_files(folder):
-                lines += re.sub(r"(?m)(^|\s)#.*", "", _text(path)).splitlines()
+                lines += re.sub(r"(?m)(^|\s)#.*", "", text_of(path)).splitlines()
             for line in filter(None, map(str.strip, lines)):
                 yield f"{direct.written} lists {redact(line, values=False)}"
 
 
-def _declared(folder: Path) -> list[str]:
+def _declared(pyproject: str) -> list[str]:
     try:
-        project = parse_toml(_text(folder / "pyproject.toml"))["project"]
+        project = parse_toml(pyproject)["project"]
         lines = list(map(str, project.get("dependencies", [])))
         for extra, listed in project.get("optional-dependencies", {}).items():
             lines += [f"[{extra}] {line}" for line in listed]

@@ -13,16 +13,22 @@ from cudalock.redaction import redact
 from cudalock.request.local_projects import computed_needs
 from cudalock.request.model import Direct, Options, Request
 from cudalock.request.reading import read_request
+from cudalock.snapshot import Snapshot
 
 
 def read_as_written(
-    paths: Sequence[Path], flags: Options, project: Path | None = None, *, legacy: bool = False
+    paths: Sequence[Path],
+    flags: Options,
+    project: Path | None = None,
+    *,
+    legacy: bool = False,
+    files: Snapshot | None = None,
 ) -> Request:
     """Read inputs with no network, no credentials, and no flags but those that choose lines."""
     reading = Options(
         extras=flags.extras, groups=flags.groups, project=flags.project, ecosystem=flags.ecosystem
     )
-    return read_request(paths, reading, secrets=False, legacy=legacy, project=project)
+    return read_request(paths, reading, secrets=False, legacy=legacy, project=project, files=files)
 
 
 def input_hash(request: Request, *, with_computed: bool = True) -> str:
@@ -31,7 +37,8 @@ def input_hash(request: Request, *, with_computed: bool = True) -> str:
     Of a request from `read_as_written`. Order, comments, mirrors and logins do not count.
     The locks of cudalock 0.1 have the hash without `computed_needs`.
     """
-    more = [*_settings(request.options), *_local_needs(request.direct), *_placements(request)]
+    more = [*_settings(request.options), *_local_needs(request, request.direct)]
+    more += _placements(request)
     if with_computed:
         more += computed_needs(request)
     more += [f"unread {redact(line, values=False)}" for line in request.unread]
@@ -72,11 +79,12 @@ def _placements(request: Request) -> Iterator[str]:
         folder = local_path(direct.url)
         if not (folder and os.path.realpath(folder / "pyproject.toml") in request.files):
             yield f"reserved {direct.name} @ {direct}"
-            yield from _local_needs([direct])
+            yield from _local_needs(request, [direct])
 
 
-def _local_needs(places: Iterable[Direct]) -> Iterator[str]:
+def _local_needs(request: Request, places: Iterable[Direct]) -> Iterator[str]:
     for direct in (each for each in places if not each.is_project):
         folder = None if direct.is_git else local_path(direct.url)
         if folder and folder.is_dir():
-            yield from (f"{direct.written} needs {line}" for line in tree_metadata(folder).requires)
+            for line in tree_metadata(folder, request.edits).requires:
+                yield f"{direct.written} needs {line}"

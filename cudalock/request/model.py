@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from datetime import date, datetime, timedelta
 from pathlib import Path
@@ -25,6 +26,7 @@ _ADDING_UP = (
     "find_links",
     "trusted",
     "trusted_hosts",
+    "send_to",
     "exclude_newer_by_name",
     "origins",
 )
@@ -165,6 +167,7 @@ class Options:
     no_binary: tuple[str, ...] | None = None
     only_binary: tuple[str, ...] | None = None
     isolated: bool | None = None
+    send_to: tuple[str, ...] | None = None
 
     # No flag sets the rest. They come from pip's syntax, or from other tools' settings.
     left_out: tuple[str, ...] | None = None
@@ -252,10 +255,14 @@ class Request:
     """The local files among them, as they were named."""
     has_variables: bool = False
     """A reading without secrets took part of a requirement or of a path from a variable."""
+    edits: Mapping[Path, str] = field(default_factory=dict, compare=False, repr=False)
+    """The texts that count in place of what these real paths hold, until they are saved."""
     foreign_files: frozenset[str] = frozenset()
     """Those that lie outside the project, as origins name them. They are never quoted."""
     unread: tuple[str, ...] = ()
     """The lines that a reading without secrets has to leave as they are written."""
+    templates: tuple[tuple[str, str], ...] = ()
+    """The origin and the text of each requirement that had a variable filled in."""
     is_quotable: bool = True
     """`lines` has all lines, and nothing from a variable or from outside the project."""
 

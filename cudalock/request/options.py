@@ -37,6 +37,8 @@ class Setting:
     """The tool whose setting this restates, and its name there."""
     on_machine: bool = False
     """It is set on this machine, and is no part of the project."""
+    login_from: str = ""
+    """As in `Source`."""
 
     @property
     def name(self) -> str:
@@ -45,7 +47,7 @@ class Setting:
     def as_source(self, url: str) -> Source:
         scope: Scope = "project" if self.origin else "flag"
         scope = "machine" if self.on_machine else scope
-        return Source(url, self.key or self.flag, self.tool, self.origin, scope)
+        return Source(url, self.key or self.flag, self.tool, self.origin, scope, self.login_from)
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +166,13 @@ OPTIONS = {
     "--no-build": Option("no_build", "Run no package's code to learn its requirements."),
     "--pre": Option("pre", "Allow pre-releases of every package."),
     "--isolated": Option("isolated", "Ignore pip's, uv's and conda's settings on this machine."),
+    "--send-to": Option(
+        "send_to",
+        "A host that may be sent the variables which the project's files name.",
+        "HOST",
+        values.parse_host,
+        repeats=True,
+    ),
     "--offline": Option("offline", "Use only the cache and local files."),
     "--trust": Option(
         "trusted",
@@ -197,6 +206,9 @@ _IN_SETTINGS = {
 def find_option(setting: Setting) -> Option:
     flag = SHORT_FLAGS.get(setting.flag, setting.flag)
     known = OPTIONS | _IN_FILES | (_IN_SETTINGS if setting.tool else {})
+    if flag == "--send-to" and setting.origin:
+        message = f"{setting.origin}: a project's file cannot allow a host for itself"
+        raise bad_input(message, "pass --send-to on the command line")
     if flag in known:
         return known[flag]
     close = difflib.get_close_matches(flag, OPTIONS, n=1, cutoff=0.75)

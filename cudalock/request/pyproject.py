@@ -25,7 +25,7 @@ from cudalock.request.script import is_script, script_metadata
 from cudalock.request.settings.uv import UvTable, uv_variables
 from cudalock.request.tool_table import tool_items
 from cudalock.request.workspace import workspace_members, workspace_root
-from cudalock.storage import MAX_SETTINGS, parse_toml, read_text
+from cudalock.storage import MAX_SETTINGS, parse_toml
 from cudalock.system.files import relative
 
 Table = Mapping[str, Any]
@@ -63,8 +63,16 @@ def reserved_places(folder: Path, extras: Collection[str], gathered: Gathered) -
         return list(_opened(path, outer, gathered).reserved(extras))
 
 
+def dependency_files(document: Table) -> list[str]:
+    """Return the files from which setuptools takes a project's dynamic dependencies."""
+    found: Any = document
+    for key in ("tool", "setuptools", "dynamic", "dependencies", "file"):
+        found = found.get(key, []) if isinstance(found, dict) else []
+    return list(found) if isinstance(found, list) else [found]
+
+
 def _opened(path: Path, outer: Entry, gathered: Gathered) -> _Project:
-    text = read_text(path, MAX_SETTINGS)
+    text = gathered.files.read(path, MAX_SETTINGS)
     return _Project(text, parse_toml(text), path, outer, gathered)
 
 
@@ -230,9 +238,8 @@ class _Project:
             self._project or self._groups
         ):
             return
-        listed = self._document.get("tool", {}).get("setuptools", {}).get("dynamic", {})
-        files = listed.get("dependencies", {}).get("file", [])
-        for file in [files] if isinstance(files, str) else files:
+        files = dependency_files(self._document)
+        for file in files:
             yield self._entry(shlex.join(["-r", file]), "dependencies")
         is_package = self._document or any(self._path.parent.glob("setup.*"))
         if is_package and not files:  # only its build backend knows them

@@ -33,6 +33,7 @@ from cudalock.request.requirements import CUDA_NAMES, parse_wanted, python_bound
 from cudalock.request.script import is_script
 from cudalock.request.values import parse_python
 from cudalock.request.variables import filled_entry
+from cudalock.snapshot import Snapshot
 
 # A file that sets one of these has to be read again.
 _FOR_READING = ("extras", "groups", "project", "isolated")
@@ -71,7 +72,8 @@ def read_request(
     secrets: bool = True,
     legacy: bool = False,
     project: Path | None = None,
-    fetch: Callable[[str], str] | None = None,
+    fetch: Callable[[str, str], str] | None = None,
+    files: Snapshot | None = None,
 ) -> Request:
     """What some input files ask for, without any tool's settings. `Gathered` explains the modes.
 
@@ -80,9 +82,11 @@ def read_request(
     folders = [project] if project else [path.parent for path in paths]
     roots = [project_root(folder) for folder in folders]
     foreign: set[str] = set()
+    files = files or Snapshot()
 
     def gathered_for(chosen: Options) -> Gathered:
         gathered = Gathered(
+            files=files,
             extras=chosen.extras or (),
             groups=chosen.groups or (),
             whole_project=bool(chosen.project),
@@ -153,8 +157,10 @@ def understand(gathered: Gathered, flags: Options) -> Request:
         files=frozenset(real for real, _ in gathered.seen),
         paths=tuple(dict.fromkeys(gathered.paths)),
         has_variables=gathered.has_variables,
+        edits=dict(gathered.files.edits),
         foreign_files=frozenset(gathered.foreign_files),
         unread=tuple(gathered.unread),
+        templates=tuple((line.origin, line.template) for line in gathered.entries if line.template),
         is_quotable=not (gathered.foreign_files or gathered.unread or gathered.has_variables),
     )
 

@@ -7,8 +7,9 @@ uv.toml, uv's files on this machine, and pip's settings. docs/reference/sources.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from cudalock.cuda.tables import table
@@ -18,14 +19,17 @@ from cudalock.index.documents import fetch_text
 from cudalock.index.network import Network
 from cudalock.index.sources import DEFAULT_INDEX, FLAT_INDEX, Source, Sources, public_index
 from cudalock.index.vendors import LIVE
-from cudalock.request.entries import Gathered, Item
+from cudalock.request.consent import Consent
+from cudalock.request.entries import Gathered, Layer
 from cudalock.request.files import take
 from cudalock.request.model import Options, Request
 from cudalock.request.options import PLACES, Setting, find_option
 from cudalock.request.reading import read_request, understand
+from cudalock.request.sending import sendings_in, sendings_to
 from cudalock.request.settings.pip import pip_settings
 from cudalock.request.settings.uv import uv_files, uv_variables
 from cudalock.request.values import parse_mirror
+from cudalock.snapshot import Snapshot
 
 _FILES_OF_LINES = ("--constraint", "--overrides", "--excludes")
 _ONLY_FOR_THE_NETWORK = ("keyring", "cert", "client_cert", "proxy", "timeout")
@@ -41,20 +45,38 @@ class Configured:
     """Of settings that were not applied. They concern this run, and are no part of a lock."""
 
 
-def read_configured(paths: Sequence[Path], flags: Options, project: Path | None) -> Configured:
-    """Read input files as `read_request` does, and apply the tools' settings to them."""
-    folder = paths[0].parent
+def read_configured(
+    paths: Sequence[Path],
+    flags: Options,
+    project: Path | None,
+    files: Snapshot,
+    confirm: Callable[[str], bool],
+) -> Configured:
+    """Read input files as `read_request` does, and apply the tools' settings to them.
 
-    def fetch(url: str) -> str:
+    Raises UnconfirmedHost if the project would send a variable to a host that the user has not
+    named, and that `confirm` does not allow either.
+    """
+    folder = paths[0].parent
+    consent = Consent(partial(configured_options, flags, folder), confirm)
+
+    def fetch(url: str, origin: str) -> str:
         return fetch_text(url, network_of(configured_options(flags, folder)))
 
-    request = read_request(paths, flags, project=project, fetch=fetch)
+    def fetch_for_project(url: str, origin: str) -> str:
+        consent.check(sendings_to(url, origin))
+        return fetch(url, origin)
+
+    request = read_request(paths, flags, project=project, fetch=fetch_for_project, files=files)
     layers = _layers(folder, request.options, request.files)
     tools = []
-    for items in layers:
-        gathered = Gathered(fetch=fetch)
-        take(items, gathered)
+    of_project = [request]
+    for layer in layers:
+        gathered = Gathered(fetch=fetch if layer.on_machine else fetch_for_project)
+        take(layer.items, gathered)
         tools.append(understand(gathered, Options()))
+        if not layer.on_machine:
+            of_project.append(tools[-1])
     options, notes = _merged(request.options, [each.options for each in tools])
     notes += [note for each in tools for note in each.notes]
     request = replace(
@@ -65,16 +87,19 @@ def read_configured(paths: Sequence[Path], flags: Options, project: Path | None)
         reserved=(*request.reserved, *(r for each in tools for r in each.reserved)),
         excluded=request.excluded.union(*(each.excluded for each in tools)),
     )
-    settings = [item for items in layers for item in items if isinstance(item, Setting)]
+    if not options.offline:
+        used = sources_of(options)
+        consent.check(sending for part in of_project for sending in sendings_in(part, used))
+    settings = [item for layer in layers for item in layer.items if isinstance(item, Setting)]
     return Configured(request, list(filter(_changes_the_answer, settings)), notes)
 
 
 def configured_options(options: Options, folder: Path, read: Iterable[str] = ()) -> Options:
     """Apply the tools' settings for commands that solve nothing, and so need no constraints."""
     tools = []
-    for items in _layers(folder, options, set(read)):
+    for layer in _layers(folder, options, set(read)):
         gathered = Gathered(secrets=False)
-        settings = (item for item in items if isinstance(item, Setting))
+        settings = (item for item in layer.items if isinstance(item, Setting))
         take((each for each in settings if each.flag not in _FILES_OF_LINES), gathered)
         tools.append(understand(gathered, Options()).options)
     return _merged(options, tools)[0]
@@ -179,12 +204,12 @@ def network_of(options: Options) -> Network:
     )
 
 
-def _layers(folder: Path, options: Options, read: frozenset[str] | set[str]) -> list[list[Item]]:
+def _layers(folder: Path, options: Options, read: frozenset[str] | set[str]) -> list[Layer]:
     """Each tool's variables or file, strongest first."""
     files = uv_files(folder, isolated=bool(options.isolated), already_read=read)
-    return (
-        files if options.isolated else [list(uv_variables().items()), *files, list(pip_settings())]
-    )
+    if options.isolated:
+        return files
+    return [Layer(list(uv_variables().items()), True), *files, Layer(list(pip_settings()), True)]
 
 
 def _merged(own: Options, tools: Sequence[Options]) -> tuple[Options, list[Finding]]:

@@ -47,12 +47,12 @@ def _learn_requirements(session: Session, solution: Solution) -> bool:
     """An sdist's code is run only once it has been chosen. False if none needed that."""
     unknown = [each for each in solution.choices.values() if not each.metadata.certain]
     unknown = [each for each in unknown if not recipe_of(each.name)]
-    for choice in unknown:
-        problem = solution.problem.with_target(python=solution.setting.python)
-        learn_requirements(session.store, problem, session.file_of(solution, choice))
-    if unknown:
+    problem = solution.problem.with_target(python=solution.setting.python)
+    files = [session.file_of(solution, choice) for choice in unknown]
+    learned = [file for file in files if learn_requirements(session.store, problem, file)]
+    if learned:
         session.forget_needs()
-    return bool(unknown)
+    return bool(learned)
 
 
 def holding(solution: Solution) -> Problem:

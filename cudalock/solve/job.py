@@ -13,8 +13,10 @@ from cudalock.lock.foreign import ForeignLock
 from cudalock.lock.model import LockedTarget
 from cudalock.request.discovery import find_input
 from cudalock.request.meaning import legacy_hash, read_as_written
-from cudalock.request.model import Options
+from cudalock.request.model import Options, Request
 from cudalock.request.options import lasting_flags, parse_flags
+from cudalock.request.sources import Configured, read_configured
+from cudalock.snapshot import Snapshot
 from cudalock.solve.problem import MAX_ROUNDS
 from cudalock.solve.solution import Solution
 
@@ -46,6 +48,20 @@ class Job:
     """The lock's flags stay, whatever others are given."""
     command: str = ""
     """What a fix tells the user to run again. By default it is `solve` with the named inputs."""
+    confirm: Callable[[str], bool] = lambda question: False
+    """Asks the user a question."""
+    may_run: Callable[[str], bool] = lambda label: True
+    """As `Store.may_run`."""
+    files: Snapshot = field(default_factory=Snapshot)
+    """The inputs' texts, with any edit that is being tried."""
+
+    def as_written(self) -> Request:
+        """Read the inputs with no network, no credentials and no tool's settings."""
+        return read_as_written(self.inputs, self.flags, self.project, files=self.files)
+
+    def configured(self, flags: Options) -> Configured:
+        """Read the inputs under some flags, with the settings of pip, uv and Poetry."""
+        return read_configured(self.inputs, flags, self.project, self.files, self.confirm)
 
 
 def completed(job: Job, model: LockedTarget | None) -> tuple[Job, list[Finding]]:
@@ -81,6 +97,6 @@ def trusted_before(job: Job, previous: LockedTarget) -> list[str]:
     if is_legacy and previous.request_hash == legacy_hash(job.inputs, job.flags, job.project):
         # cudalock 0.1 did not record where trust came from, and counted CPU builds too.
         on_cpu = {each.name for each in previous.packages if each.evidence.kind == "cpu"}
-        written = read_as_written(job.inputs, job.flags, job.project).options.trusted or ()
+        written = job.as_written().options.trusted or ()
         names = set(previous.trusted) - on_cpu - set(written)
     return sorted(names.difference(job.flags.trusted or ()))

@@ -11,7 +11,6 @@ from cudalock.lock.conflicts import read_pins
 from cudalock.lock.graph import find_packages
 from cudalock.lock.model import DEFAULT_TARGET, Lock, LockedPackage, LockedTarget
 from cudalock.lock.parts import as_flag
-from cudalock.request.meaning import read_as_written
 from cudalock.request.model import Options
 from cudalock.request.options import Setting
 from cudalock.request.sources import channel_sources
@@ -109,7 +108,7 @@ def with_the_parts_that_solve(job: Job, solve: Callable[[Job], Solved]) -> Solve
     try:
         return solve(job)
     except Refused:
-        request = read_as_written(job.inputs, job.flags, job.project)
+        request = job.as_written()
         left_out = [part for part in request.parts if part not in request.default_parts]
         if not left_out:
             raise

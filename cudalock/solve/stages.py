@@ -17,7 +17,7 @@ from cudalock.lock.file import with_contents_hash
 from cudalock.lock.integrity import packages_hash
 from cudalock.lock.model import LockedTarget
 from cudalock.redaction import redact
-from cudalock.request.meaning import input_hash, read_as_written
+from cudalock.request.meaning import input_hash
 from cudalock.request.model import Request
 from cudalock.request.options import lasting_flags
 from cudalock.request.sending import variables_sent, written_addresses
@@ -87,7 +87,7 @@ def _still_holds(job: Job, kept: LockedTarget, problem: Problem, project: Projec
 
     Pins stay while they fit, so a newer page would change nothing but a release's being yanked.
     """
-    if kept.request_hash != input_hash(read_as_written(job.inputs, job.flags, job.project)):
+    if kept.request_hash != input_hash(job.as_written()):
         return False
     offline = problem.with_request(options=replace(problem.request.options, offline=True))
     with contextlib.suppress(CudalockError), _session(job, offline, "usual") as session:
@@ -102,7 +102,9 @@ def _still_holds(job: Job, kept: LockedTarget, problem: Problem, project: Projec
 
 
 def _session(job: Job, problem: Problem, freshness: Freshness) -> Session:
-    return Session(sources_for(problem.request, problem.target), freshness, job.on_read)
+    session = Session(sources_for(problem.request, problem.target), freshness, job.on_read)
+    session.store.may_run = job.may_run
+    return session
 
 
 def _refusal(job: Job, session: Session, problem: Problem, failure: Failure) -> CudalockError:
@@ -129,7 +131,7 @@ def _locked(
     target = to_lock(session, name, solution, notes)
     is_relaxed = any(finding.code == "relaxed" for finding in notes.findings)
     requested = problem.request.lines if is_relaxed else target.requested
-    as_written = read_as_written(job.inputs, job.flags, job.project)
+    as_written = job.as_written()
     target = replace(
         target,
         request_hash=input_hash(as_written),

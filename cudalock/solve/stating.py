@@ -20,7 +20,6 @@ from cudalock.lock.model import LockedTarget
 from cudalock.redaction import redact
 from cudalock.request.model import Request
 from cudalock.request.options import Setting
-from cudalock.request.sources import read_configured
 from cudalock.solve.job import Job
 from cudalock.solve.problem import Preferences, Problem, Rules, applies
 from cudalock.solve.pythons import allowed_pythons
@@ -45,7 +44,7 @@ def state_problem(
     job: Job, previous: LockedTarget | None, others: Sequence[LockedTarget]
 ) -> Stated:
     """`previous` is the target as the lock has it, and `others` are the lock's other targets."""
-    configured = read_configured(job.inputs, job.flags, job.project)
+    configured = job.configured(job.flags)
     request = through_torch_mirror(configured.request)
     _check_destinations(request, [job.lock_path, *job.export_paths])
     locked = previous.solved_for if previous else None
@@ -104,9 +103,7 @@ def as_wheels(job: Job, problem: Problem) -> Problem | None:
     if not problem.request.conda:
         return None
     with contextlib.suppress(BadInput):  # some conda lines have no wheel's form
-        request = read_configured(
-            job.inputs, replace(job.flags, ecosystem="wheels"), job.project
-        ).request
+        request = job.configured(replace(job.flags, ecosystem="wheels")).request
         if not (request.conda or request.direct):
             return replace(problem, request=through_torch_mirror(request))
     return None
@@ -124,7 +121,7 @@ def without_old_channels(job: Job, problem: Problem) -> list[Problem]:
     for ecosystem in dict.fromkeys([request.options.ecosystem, "wheels"]):
         flags = replace(job.flags, channels=channels, ecosystem=ecosystem)
         with contextlib.suppress(BadInput):  # some conda lines have no wheel's form
-            moved = read_configured(job.inputs, flags, job.project).request
+            moved = job.configured(flags).request
             moved = through_torch_mirror(moved).for_platform(problem.target.platform)
             instead = f"wheels and {channels[0]}" if ecosystem == "wheels" else channels[0]
             names = ", ".join(redact(each, values=False) for each in old)

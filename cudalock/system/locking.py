@@ -33,6 +33,27 @@ def exclusive(path: Path, on_wait: Callable[[], None] | None) -> Iterator[bool]:
         os.close(descriptor)
 
 
+@contextlib.contextmanager
+def exclusive_folder(folder: Path, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Lock a folder without putting a file into it, and wait for a holder.
+
+    A folder that cannot be opened is not locked: whoever then writes to it gives the reason.
+    """
+    with contextlib.ExitStack() as stack:
+        if sys.platform == "win32":  # it cannot open a folder
+            import tempfile
+            import zlib
+
+            name = f"cudalock-{zlib.crc32(bytes(folder.resolve())):08x}.lock"
+            stack.enter_context(exclusive(Path(tempfile.gettempdir(), name), on_wait))
+        else:
+            with contextlib.suppress(OSError):
+                descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+                stack.callback(os.close, descriptor)
+                _acquire(descriptor, on_wait)
+        yield
+
+
 def _acquire(descriptor: int, on_wait: Callable[[], None] | None) -> bool:
     try:
         _lock(descriptor, wait=False)

@@ -95,11 +95,12 @@ def test_an_input_is_never_overwritten(world):
     assert (world.folder / "environment.in").read_text() == "numpy<1.9  # mine\n"
 
 
-def test_a_refusal_leaves_the_input_to_edit(world):
+def test_a_refusal_writes_nothing_and_shows_what_was_tried(world):
     world.write("requirements.txt", "nowhere==1.0")
     result = world.init()
-    assert (result.status, list(world.written())) == (1, ["-r requirements.txt"])
-    assert not (world.folder / "cudalock.lock").exists()
+    assert result.status == 1
+    assert "\n-r requirements.txt  # " in result.finding("input-chosen")["message"]
+    assert [path.name for path in world.folder.iterdir()] == ["requirements.txt"]
 
 
 @pytest.mark.parametrize("name", ["a\ngradio\n.py", "caf\udce9.py"])

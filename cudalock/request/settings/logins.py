@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from cudalock.findings import BadInput
 from cudalock.index.credentials import Login
@@ -13,22 +14,22 @@ from cudalock.storage import MAX_SETTINGS, parse_toml, read_text
 from cudalock.system import places
 
 
-def with_named_login(url: str, name: str) -> str:
-    """An index's address with its login, unless it has one already."""
-    login = _login(name) if name and "@" not in url else None
-    return login.put_into(url) if login else url
+class NamedLogin(NamedTuple):
+    login: Login
+    kept_in: str
+    """The variable or the file that has it."""
 
 
-def _login(name: str) -> Login | None:
+def named_login(name: str) -> NamedLogin | None:
+    """Find the login for the index of some name."""
     key = re.sub(r"\W", "_", name.upper())
     for lead in (f"UV_INDEX_{key}", f"POETRY_HTTP_BASIC_{key}"):
         login = Login(*(os.environ.get(f"{lead}_{part}", "") for part in ("USERNAME", "PASSWORD")))
         if any(login):
-            return login
-    path = Path(
-        os.environ.get("POETRY_CONFIG_DIR") or places.user_settings() / "pypoetry", "auth.toml"
-    )
+            return NamedLogin(login, f"{lead}_PASSWORD")
+    folder = os.environ.get("POETRY_CONFIG_DIR") or places.user_settings() / "pypoetry"
     with contextlib.suppress(BadInput, ValueError, KeyError, TypeError):
-        row = parse_toml(read_text(path, MAX_SETTINGS))["http-basic"][name]
-        return Login(str(row["username"]), str(row.get("password", "")))
+        row = parse_toml(read_text(Path(folder, "auth.toml"), MAX_SETTINGS))["http-basic"][name]
+        login = Login(str(row["username"]), str(row.get("password", "")))
+        return NamedLogin(login, f"Poetry's login for {name}")
     return None

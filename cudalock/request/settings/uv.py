@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from cudalock.findings import Finding, bad_input
 from cudalock.index.sources import FLAT_INDEX
-from cudalock.request.entries import Entry, Item, Role
+from cudalock.request.entries import Entry, Item, Layer, Role
 from cudalock.request.options import Setting
-from cudalock.request.settings.logins import with_named_login
+from cudalock.request.settings.logins import named_login
 from cudalock.request.workspace import workspace_root
 from cudalock.storage import MAX_SETTINGS, parse_toml, read_text
 from cudalock.system import places
@@ -105,10 +105,13 @@ class UvTable:
             yield from self._indexes(table.get("index", ()))
 
     def index(self, row: Table, flag: str) -> Setting:
-        url = with_named_login(row["url"], row.get("name", ""))
-        origin = self.origin(row["url"])
+        """Restate a row of `index`, with the login that is kept under its name."""
+        url = row["url"]
         key = FLAT_INDEX if row.get("format") == "flat" else "index"
-        return Setting(flag, url, origin, self.folder, "uv", key, self.on_machine)
+        setting = Setting(flag, url, self.origin(url), self.folder, "uv", key, self.on_machine)
+        if row.get("name") and "@" not in url and (named := named_login(row["name"])):
+            return replace(setting, value=named.login.put_into(url), login_from=named.kept_in)
+        return setting
 
     def _indexes(self, rows: Collection[Table]) -> Iterator[Setting]:
         """The first default index replaces the public one. An explicit one waits to be named."""
@@ -174,7 +177,7 @@ def uv_variables() -> UvTable:
     return UvTable(values, Path(), names.__getitem__, on_machine=True)
 
 
-def uv_files(folder: Path, *, isolated: bool, already_read: Collection[str]) -> list[list[Item]]:
+def uv_files(folder: Path, *, isolated: bool, already_read: Collection[str]) -> list[Layer]:
     """The settings of each file that uv would read for a project, strongest first."""
     on_machine = [] if isolated else _machine_files()
     project = _project_file(folder)
@@ -185,7 +188,7 @@ def uv_files(folder: Path, *, isolated: bool, already_read: Collection[str]) -> 
     files = [(project, False)] if project else []
     files += [(path, True) for path in on_machine]
     unread = [(path, scope) for path, scope in files if os.path.realpath(path) not in already_read]
-    return [_read(path, on_machine=scope) for path, scope in unread]
+    return [Layer(_read(path, on_machine=scope), scope) for path, scope in unread]
 
 
 def _read(path: Path, *, on_machine: bool) -> list[Item]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from cudalock.cuda.building import recipe_of
 from cudalock.cuda.compilers import compiler_findings
 from cudalock.cuda.families import TRITON_PORT, meanings
 from cudalock.cuda.fit import fit
@@ -95,6 +96,10 @@ def _source_build(choice: Choice) -> Finding:
         lines.append(
             "its build script was also run to learn its requirements; --no-build forbids that"
         )
+    if not (metadata.certain or recipe_of(choice.name)):
+        lines.append("that code was not run, so the lock may lack some of its requirements")
+        fix = "if you trust it, run `cudalock solve`"
+        return Finding("source-build", "warning", "\n".join(lines), fix)
     # One that compiles CUDA code has a toolchain locked, and a verdict of its own.
     needs_the_system = metadata.language == "compiled" and not choice.evidence.compiles_cuda
     if needs_the_system:

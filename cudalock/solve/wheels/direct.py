@@ -23,7 +23,7 @@ from cudalock.index.files import File, Origin, local_path
 from cudalock.index.git import Repository
 from cudalock.index.metadata import Metadata
 from cudalock.index.requirements import parse_declared
-from cudalock.index.source_metadata import tree_metadata
+from cudalock.index.source_metadata import listed_requirements, tree_metadata
 from cudalock.request.direct import parse_direct
 from cudalock.request.entries import Entry
 from cudalock.request.model import Direct, Wanted
@@ -81,17 +81,34 @@ def place_direct(store: Store, problem: Problem) -> Problem:
     return replace(problem, request=request)
 
 
-def learn_requirements(store: Store, problem: Problem, file: Distribution) -> None:
-    """Run the build script of an sdist that does not list its needs, once for each Python."""
+def learn_requirements(store: Store, problem: Problem, file: Distribution) -> bool:
+    """Run the build script of an sdist that does not list its needs, once for each Python.
+
+    Returns False if the user does not let it run.
+    """
+    if file.origin:  # placing it has done what can be done
+        return False
     key = f"{file.digest()[0]} {problem.target.python.series}"
     if known := store.disk.get(_BUILT, key):
         file.learn(Metadata(*known))
-        return
+        return True
+    # The sdist, or what it is built with, may come from a source that the project names.
+    is_named_by_project = any(source.scope == "project" for source in store.sources.all)
+    if is_named_by_project and not _may_run(store, problem, str(file)):
+        return False
     with tempfile.TemporaryDirectory() as scratch, file.opened() as stream:
         folder = unpack(stream, file.file.filename, Path(scratch))
         metadata = _build(store, problem, folder, str(file), file.metadata())
     store.disk.put(_BUILT, key, metadata)
     file.learn(metadata)
+    return True
+
+
+def _may_run(store: Store, problem: Problem, label: str) -> bool:
+    """Ask whether a package's code may run, unless `_build` is going to refuse anyway."""
+    if problem.request.options.no_build or not store.may_build:
+        return True
+    return store.may_run(label)
 
 
 def _build(store: Store, problem: Problem, folder: Path, label: str, known: Metadata) -> Metadata:
@@ -187,17 +204,13 @@ class _Placer:
         folder = top / (origin.subdirectory or "")
         if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
             raise self._error("has no pyproject.toml or setup.py")
-        metadata = tree_metadata(folder)
+        metadata = tree_metadata(folder, self._problem.request.edits)
         if self._direct.is_project and metadata.name:
             # A version that is computed, as from git, would change the lock with each commit.
             version = metadata.version or "0"
             metadata = metadata._replace(version=version, requires=[], certain=True)
         if not metadata.certain:
-            series = self._problem.target.python.series
-            key = f"{key or SourcesAndData(folder).fingerprint()} {origin.subdirectory} {series}"
-            known = self._store.disk.get(_BUILT, key)
-            metadata = Metadata(*known) if known else self._built(top, origin, metadata)
-            self._store.disk.put(_BUILT, key, metadata)
+            metadata = self._learned(top, origin, key, metadata)
         try:
             name = canonicalize_name(metadata.name, validate=True)
             parsed = Filename(name, Version(metadata.version), (0, ""), None)
@@ -207,13 +220,47 @@ class _Placer:
         placed.learn(metadata)
         return placed
 
-    def _built(self, top: Path, origin: Origin, known: Metadata) -> Metadata:
+    def _learned(self, top: Path, origin: Origin, key: str | None, known: Metadata) -> Metadata:
+        """Get the metadata that a folder's build code computes. `key` names its content."""
+        problem = self._problem
+        label = self._direct.name or self._direct.written
+        folder = top / (origin.subdirectory or "")
+        edits = {
+            path.relative_to(top.resolve()): text
+            for path, text in problem.request.edits.items()
+            if path.is_relative_to(top.resolve()) and path.exists()
+        }
+        source = key or SourcesAndData(folder).fingerprint()
+        cache_key = f"{source} {origin.subdirectory} {problem.target.python.series} {edits or ''}"
+        if cached := self._store.disk.get(_BUILT, cache_key.rstrip()):
+            return Metadata(*cached)
+        if not _may_run(self._store, problem, label):
+            return self._read_without_running(folder, origin, known)
         with tempfile.TemporaryDirectory() as scratch:
             files = SourcesAndData(top)
             copy_sources(top, Path(scratch), without=files.linked)
+            for path, text in edits.items():
+                if Path(scratch, path).is_file():
+                    Path(scratch, path).unlink()
+                    Path(scratch, path).write_bytes(text.encode())
             files.link_data(Path(scratch))
-            folder, direct = Path(scratch, origin.subdirectory or ""), self._direct
-            return _build(self._store, self._problem, folder, direct.name or direct.written, known)
+            copy = Path(scratch, origin.subdirectory or "")
+            metadata = _build(self._store, problem, copy, label, known)
+        self._store.disk.put(_BUILT, cache_key.rstrip(), metadata)
+        return metadata
+
+    def _read_without_running(self, folder: Path, origin: Origin, known: Metadata) -> Metadata:
+        """Take what the build files state outright. A computed version counts as 0."""
+        metadata = tree_metadata(folder, self._problem.request.edits, version="0")
+        if metadata.certain and origin.kind == "path":
+            return metadata
+        name = known.name or self._direct.name
+        if not name:
+            message = f"only running the code of {self._direct.written} would tell its name"
+            fix = "if you trust it, run `cudalock init` in a terminal, and agree when it asks"
+            raise Refused(Finding("source-build", "error", message, fix))
+        requires = metadata.requires or listed_requirements(folder)
+        return metadata._replace(name=name, version="0", requires=requires, certain=False)
 
     def _register(self, file: File, parsed: Filename, origin: Origin) -> Distribution:
         placed = self._store.place(file, parsed)

@@ -44,6 +44,8 @@ class Store:
         self.progress = progress
         self.may_build = True
         """Whether a source package's code may be run to learn its requirements."""
+        self.may_run: Callable[[str], bool] = lambda label: True
+        """The same, for each package that comes from a place which the project names."""
         self.placed: dict[object, Distribution] = {}
         """The packages that were named by their place, once they are read."""
         self._projects: dict[str, ByVersion] = {}

@@ -156,7 +156,7 @@ def test_a_line_is_added_above_the_proposals_of_init(project):
         ("tool[fast] >= 1.0", "tool", "tool[fast] >= 1.0"),
         ("tool[fast]>=1.0", "tool<2", "tool[fast]<2"),
         ("tool<2", "tool[fast]", "tool[fast]<2"),
-        ("tool==1.0 ; python_version > '3'", "tool==2.0", "tool==2.0"),
+        ("tool==1.0 ; python_version > '3'", "tool==2.0", "tool==2.0 ; python_version > '3'"),
     ],
 )
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ class Site:
             "PIP_INDEX_URL": public.url,
             "XDG_CONFIG_HOME": str(self.home / ".config"),
             "XDG_CONFIG_DIRS": str(folder / "etc"),
+            "CUDALOCK_SEND_TO": "127.0.0.1",
             "NETRC": str(self.home / "netrc"),
         }
 
