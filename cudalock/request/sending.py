@@ -81,7 +81,7 @@ def sendings_to(address: str, origin: str, *lines: str) -> Iterator[Sending]:
 
     Where a variable gives the host itself, the user has chosen that host, and nothing is yielded.
     """
-    if not _is_remote(address) or _HOST_FROM_VARIABLE.fullmatch(_written_host(address)):
+    if not _is_remote(address) or _has_host_from_variable(address):
         return
     text = " ".join([address, *lines])
     outside_login = PLACEHOLDER.findall(re.sub(r"(?<=://)[^/\s]*@", "", text))
@@ -106,6 +106,13 @@ def host_of(address: str) -> str:
     if "\\" in parts.netloc:  # programs disagree on where such a host starts
         return _written_host(address)
     return f"{(parts.hostname or '').lower()}:{port}"
+
+
+def _has_host_from_variable(address: str) -> bool:
+    """Tell whether a variable gives the host. If it is empty, git takes the host from the path."""
+    if not _HOST_FROM_VARIABLE.fullmatch(_written_host(address)):
+        return False
+    return not (is_set(address) and re.match(r"[\w+]+:///", expand(address)))
 
 
 def _written_host(address: str) -> str:

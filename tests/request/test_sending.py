@@ -59,6 +59,13 @@ def test_nothing_is_sent_and_the_flag_is_printed(machine, other, name, text):
     assert f"--send-to {other.host}\n" in result.finding("unconfirmed-host")["fix"]
 
 
+def test_an_empty_variable_names_no_host(machine, other):
+    machine.env["EMPTY"] = ""
+    write(machine, "environment.in", "git+http://${EMPTY}/HOST/${TOKEN}/six.git", other.host)
+    codes = machine.run(*SOLVE).codes
+    assert (other.requests, codes) == ([], ["unconfirmed-host"])
+
+
 def test_a_remote_file_cannot_ask_for_one_either(machine, other):
     (other.folder / "list.txt").write_text("six\n-r ${TOKEN}.txt\n")
     write(machine, "environment.in", "-r http://HOST/files/list.txt", other.host)
