@@ -20,6 +20,7 @@ from cudalock.request.meaning import input_hash, read_as_written
 from cudalock.request.model import Options, Request
 from cudalock.request.options import parse_flags
 from cudalock.request.sending import variables_sent, written_addresses
+from cudalock.storage import is_stream
 
 _SOLVE = "run `cudalock solve`, and commit the lock"
 
@@ -75,7 +76,7 @@ def stale_warnings(target: LockedTarget, folder: Path) -> list[Finding]:
     """
     found = [_broken(target, edits(target))] if target.is_edited else []
     inputs = [folder / name for name in target.inputs]
-    if any(map(os.path.lexists, inputs)) and not any(map(_is_stream, inputs)):
+    if any(map(os.path.lexists, inputs)) and not any(map(is_stream, inputs)):
         try:
             found += _staleness(target, folder)
         except (BadInput, OSError) as error:
@@ -87,12 +88,6 @@ def stale_warnings(target: LockedTarget, folder: Path) -> list[Finding]:
 
 def _as_warnings(findings: Iterable[Finding]) -> list[Finding]:
     return [replace(found, severity="warning", fix="run `cudalock solve`") for found in findings]
-
-
-def _is_stream(path: Path) -> bool:
-    """Is it a pipe or the like? What the solve read from it cannot be read again."""
-    is_special = path.exists() and not (path.is_file() or path.is_dir())
-    return is_special or os.path.abspath(path).startswith(("/dev/fd/", "/dev/stdin"))
 
 
 def _broken(target: LockedTarget, signs: Iterable[str]) -> Finding:

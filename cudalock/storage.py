@@ -95,6 +95,12 @@ def parse_toml(text: str) -> dict[str, Any]:
         raise ValueError(f"{error}: a {unicodedata.name(odd, 'character').lower()}") from None
 
 
+def is_stream(path: Path) -> bool:
+    """Tell whether a path is a pipe or the like, which cannot be read a second time."""
+    is_special = path.exists() and not (path.is_file() or path.is_dir())
+    return is_special or os.path.abspath(path).startswith(("/dev/fd/", "/dev/stdin"))
+
+
 def check_size(path: Path, size: int, limit: int) -> None:
     if size > limit:
         message = f"{path} is larger than {limit >> 20} MB, the limit for a file of its kind"

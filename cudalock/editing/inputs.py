@@ -33,7 +33,7 @@ from cudalock.request.sending import hosts_in
 from cudalock.solve.job import Job, completed
 from cudalock.solve.project import Solved, solve_project
 from cudalock.solve.pythons import allowed_pythons
-from cudalock.storage import with_unix_line_ends
+from cudalock.storage import is_stream, with_unix_line_ends
 
 
 def add_packages(job: Job, words: Sequence[str], part: str) -> list[Solved]:
@@ -56,6 +56,7 @@ def _add(job: Job, added: Sequence[str], part: str) -> list[Solved]:
     job, request = _with_inputs(job, part)
     machines = _machines(job)
     notes = []
+    on_refusal = []
     for line in added:
         holders = [] if part else _files_with(request, name_of(line))
         path = next(iter(holders), job.inputs[0])
@@ -64,8 +65,14 @@ def _add(job: Job, added: Sequence[str], part: str) -> list[Solved]:
         if not is_conda and (standard := pep_440_of(line)):
             notes.append(read_as(line, [standard]))
             line = standard
-        job.files.edit(path, _added(path, text, Addition(line, machines), part))
-    with _saying_that_nothing_changed():
+        addition = Addition(line, machines)
+        if not (part or holders) and (listing := _dynamic_list(path, text, addition)):
+            path = listing
+            text = job.files.text(path)
+        job.files.edit(path, _added(path, text, addition, part))
+        if not is_pyproject(path, text) and not is_conda and lines.keeps_hashes(text, addition):
+            on_refusal.append(_old_hashes(path, addition))
+    with _saying_that_nothing_changed(on_refusal):
         results = solve_project(job)
         if part and all(_lacks(solved, part) for solved in results):
             left_out = (f for f in results[0].findings if f.code == "part-left-out")
@@ -93,13 +100,21 @@ def _remove(job: Job, names: Sequence[str], part: str) -> list[Solved]:
 
 
 @contextlib.contextmanager
-def _saying_that_nothing_changed() -> Iterator[None]:
+def _saying_that_nothing_changed(on_refusal: Sequence[Finding] = ()) -> Iterator[None]:
     try:
         yield
     except CudalockError as error:
+        if isinstance(error, Refused):
+            error.findings = (*error.findings, *on_refusal)
         note = Finding("input-chosen", "note", "the input and the lock are as they were")
         error.findings = (*error.findings, note)
         raise
+
+
+def _old_hashes(path: Path, addition: Addition) -> Finding:
+    message = f"{path} lists hashes for {addition.name}, and they fit no other version"
+    line = shlex.quote(f"{addition.line} --hash=sha256:...")
+    return Finding("input-chosen", "note", message, f"give the new ones: cudalock add {line}")
 
 
 def _hint(job: Job, request: Request | None, name: str) -> str:
@@ -122,6 +137,9 @@ def _with_inputs(job: Job, part: str, *, may_create: bool = True) -> tuple[Job, 
     if may_create and not (targets or has_input(Path())):
         return replace(job, inputs=[Path(DEFAULT_INPUT)]), None
     known, _ = completed(job, next(iter(targets), None))
+    if any(map(is_stream, known.inputs)):
+        message = f"{job.lock_path} was solved from a pipe, so there is no input to edit"
+        raise bad_input(message, "save the lines in a file, and run `cudalock solve FILE`")
     job = replace(job, inputs=known.inputs, project=known.project)
     try:
         request = known.as_written()
@@ -147,7 +165,9 @@ def _files_with(request: Request | None, name: str) -> list[Path]:
         return []
     asked: list[Wanted | CondaSpec] = [*request.wanted, *request.conda]
     origins = [line.origin for line in asked if name_of(line.name) == name]
-    origins += [direct.origin for direct in request.direct if direct.name == name]
+    for direct in request.direct:
+        if name in (direct.name, name_of(direct.written)):
+            origins.append(direct.origin)
     files = (origin.rpartition(":")[0] for origin in origins)
     own = (Path(file) for file in files if file not in request.foreign_files)
     return [path for path in own if path.is_file()]
@@ -162,6 +182,13 @@ def _editing(path: Path) -> Iterator[None]:
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         message = f"{path} cannot be edited: {str(error).splitlines()[0]}"
         raise bad_input(message, "edit it yourself, and run `cudalock solve`") from None
+
+
+def _dynamic_list(path: Path, text: str, addition: Addition) -> Path | None:
+    """Return the file to which a pyproject.toml leaves its dependencies, if it does."""
+    with _editing(path):
+        name = pyproject.dynamic_list(text, addition) if is_pyproject(path, text) else None
+    return path.parent / name if name else None
 
 
 def _added(path: Path, text: str, addition: Addition, part: str) -> str:

@@ -7,7 +7,14 @@ import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cudalock.editing.requirements import Addition, blanked, merged, name_of, options_for_the_file
+from cudalock.editing.requirements import (
+    Addition,
+    blanked,
+    has_hashes,
+    merged,
+    name_of,
+    options_for_the_file,
+)
 from cudalock.editing.splices import Span, next_line, replaced, whole_lines, with_lines
 from cudalock.request.pasted import lines_of_command
 
@@ -51,6 +58,15 @@ def change(text: str, addition: Addition) -> str | None:
         elif new != listed.text:
             text = replaced(text, listed.word, shlex.quote(new))
     return text if chosen else None
+
+
+def keeps_hashes(text: str, addition: Addition) -> bool:
+    """Tell whether an addition changes a line, and leaves it its old hashes."""
+    if has_hashes(addition.line):
+        return False
+    found = [listed.text for listed in _listed(text, addition.name)]
+    chosen = (found[position] for position in addition.choose(found))
+    return any(has_hashes(line) and merged(line, addition.line) != line for line in chosen)
 
 
 def remove(text: str, name: str) -> str:

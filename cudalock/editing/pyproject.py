@@ -13,6 +13,7 @@ from cudalock.editing.requirements import Addition, merged, name_of
 from cudalock.editing.splices import Span, replaced, without_item
 from cudalock.editing.toml import Document, Keys, quoted
 from cudalock.findings import bad_input
+from cudalock.request.pyproject import dependency_files
 from cudalock.request.requirements import CUDA_NAMES
 from cudalock.request.tool_table import LINES
 
@@ -38,6 +39,16 @@ def add(text: str, addition: Addition, part: str) -> str:
         if (new := merged(line, addition.line)) != line:
             text = replaced(text, span, quoted(new, like=span.of(text)))
     return text if chosen else document.with_string(keys, addition.line)
+
+
+def dynamic_list(text: str, addition: Addition) -> str | None:
+    """Return the file for a new dependency, if setuptools reads the dependencies from files."""
+    document = Document(text)
+    if "dependencies" not in (document.get(("project", "dynamic")) or ()):
+        return None
+    if not _is_standard(addition.line):
+        return None
+    return next(map(str, dependency_files(document.data)), None)
 
 
 def remove(text: str, name: str, part: str) -> str:

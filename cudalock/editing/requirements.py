@@ -17,7 +17,8 @@ _PARTS = re.compile(
     r"""(?xs)
     (?P<prefix> (?i: (?:conda|pip):(?!:)\s* | (?:-e|--editable)[\s=]+ )? )
     (?P<channel> (?:\S+::)? )
-    (?: (?P<name> \w[\w.-]* ) (?![\w.+/:-]) | (?P<place> [^\s;\[-][^\s;\[]* ) )
+    (?: (?P<name> \w[\w.-]* ) (?<!\.whl) (?![\w.+/:-])
+      | (?P<place> [^\s;\[-][^\s;\[]* ) )
     (?P<extras> (?:\s*\[[^\]]*\])? )
     (?P<bound> [^;]*? )
     (?P<marker> (?:\s*;.*?)? )
@@ -33,6 +34,7 @@ _OWN_OPTION = re.compile(
     r"\s+(?:--hash|--config-settings|--global-option|--install-option|-C)[=\s]+"
     r"""(?:"[^"]*"|'[^']*'|\S)+"""
 )
+_WHEEL_NAME = re.compile(r"(?:.*[/\\])?(\w[\w.]*)-[0-9][^/\\]*\.whl(?:[?#].*)?")
 _CONDA_BUILD_PATTERN = re.compile(r"(?<=[\w*])=[\w.]*\*[\w.*]*$")
 
 
@@ -85,6 +87,8 @@ def name_of(line: str) -> str:
         return canonicalize_name(parts["name"])
     if egg := re.search(r"[#&]egg=([\w.-]+)", parts["place"]):
         return canonicalize_name(egg[1])
+    if wheel := _WHEEL_NAME.fullmatch(parts["place"]):
+        return canonicalize_name(wheel[1])
     return parts["place"].rstrip("/")
 
 
@@ -96,9 +100,11 @@ def merged(listed: str, line: str) -> str:
         return listed
     text = _with_options(listed, old, new["options"])
     if old["place"] != new["place"]:
-        if new["place"] or new["bound"]:
-            return replaced(text, Span(0, old.end("bound")), line[: new.end("bound")])
-        return replaced(text, Span(*old.span("extras")), _extras(old["extras"], new["extras"]))
+        source = new if new["place"] or new["bound"] else old
+        head = _with_extras(source, _extras(old["extras"], new["extras"]))
+        if "://" in head and old["marker"].startswith(";"):  # or the address would take in the `;`
+            head += " "
+        return replaced(text, Span(0, old.end("bound")), head)
     changes = {"extras": _extras(old["extras"], new["extras"])}
     if new["bound"] and not _same(old["bound"], new["bound"]):
         changes |= {"name": new["name"], "bound": _bound(old, new["bound"])}
@@ -107,6 +113,11 @@ def merged(listed: str, line: str) -> str:
         if changes.get(part) and changes[part] != old[part]:
             text = replaced(text, Span(*old.span(part)), changes[part])
     return text
+
+
+def has_hashes(line: str) -> bool:
+    """Tell whether a requirement allows only the files with certain hashes."""
+    return _HASH.search(blanked(line)) is not None
 
 
 def options_for_the_file(listed: str) -> str:
@@ -137,6 +148,15 @@ def _extras(old: str, new: str) -> str:
     if not known:
         return new
     return f"{old.removesuffix(']')},{','.join(added)}]"
+
+
+def _with_extras(parts: re.Match[str], extras: str) -> str:
+    """Return a requirement up to its marker, with some extras in place of its own."""
+    line = parts.string
+    place = parts["place"] or ""
+    if extras and "://" in place and "egg=" not in place and name_of(line) != place:
+        return f"{name_of(line)}{extras} @ {place}"  # brackets would become part of the address
+    return line[: parts.start("extras")] + extras + parts["bound"]
 
 
 def _bound(old: re.Match[str], bound: str) -> str:

@@ -8,6 +8,7 @@ from cudalock.editing.requirements import Addition
 
 INDEX = "--extra-index-url https://example.org/simple"
 HASH = "--hash=sha256:ab"
+WHEEL = "https://example.org/a-1.0%2Bcu12-py3-none-any.whl"
 PROJECT = '[project]\nname = "x"\n'
 
 
@@ -21,6 +22,11 @@ def on_linux(line):
         (f"a==1 {INDEX}\n", "a==2", f"a==2 {INDEX}\n"),
         (f"a==1 {HASH}\n", "a[x]", f"a[x]==1 {HASH}\n"),
         (f"a==1 \\\n  {HASH}\n", "a==2 --hash=sha256:cd", "a==2 --hash=sha256:cd\n"),
+        (f"{WHEEL}  # why\n", "a==2", "a==2  # why\n"),
+        ("a-1.0-py3-none-any.whl\n", WHEEL, f"{WHEEL}\n"),
+        (f"{WHEEL}\n", "a[x]", f"a[x] @ {WHEEL}\n"),
+        ("a[x]==1; os_name!='nt'\n", WHEEL, f"a[x] @ {WHEEL} ; os_name!='nt'\n"),
+        ("-e git+https://example.org/x#egg=a[x]\n", "a==2", "a[x]==2\n"),
         ("a[x]==1\n", "a[y,X]", "a[x,y]==1\n"),
         ("a==1 ; os_name == 'posix'\n", "a==2", "a==2 ; os_name == 'posix'\n"),
         ("a==1; os_name=='nt'\n", "a==2", "a==1; os_name=='nt'\na==2\n"),
@@ -59,6 +65,7 @@ def test_adding_to_lines(before, added, after):
     ("before", "after"),
     [
         (f"a==1 {HASH} {INDEX}  # why\nb\n", f"{INDEX}  # why\nb\n"),
+        (f"{WHEEL}\n./wheels/A-1-py3-none-any.whl\nb\n", "b\n"),
         ("A==1 --config-settings x=y\nb\n", "b\n"),
         ("pip install -q 'a<2' b\n", "pip install -q b\n"),
         ("pip install -q a\nb\n", "b\n"),

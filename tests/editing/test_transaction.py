@@ -119,3 +119,52 @@ def test_dependencies_that_are_no_list_get_an_error(machine):
     (machine.folder / "pyproject.toml").write_text(PYPROJECT.replace('["one"]', '"one"'))
     message = machine.run("add", "two", *CPU, "--json").finding("bad-input")["message"]
     assert message == "pyproject.toml cannot be edited: project.dependencies is not a list"
+
+
+def test_a_new_package_goes_to_the_file_that_setuptools_reads(machine):
+    text = PYPROJECT.replace('dependencies = ["one"]', 'dynamic = ["dependencies"]')
+    text += '[tool.setuptools.dynamic]\ndependencies = {file = ["needs.txt"]}\n'
+    (machine.folder / "pyproject.toml").write_text(text)
+    (machine.folder / "needs.txt").write_text("one\n")
+    assert {"one", "two"} <= set(machine.run("add", "two", *CPU, "--json").locked)
+    assert (machine.folder / "needs.txt").read_text() == "one\ntwo\n"
+    assert (machine.folder / "pyproject.toml").read_text() == text
+    assert machine.run("check").status == 0
+
+
+def test_another_version_of_a_line_with_hashes_asks_for_new_ones(machine):
+    text = f"one==0.9 --hash=sha256:{'0' * 64}\n"
+    (machine.folder / "requirements.txt").write_text(text)
+    result = machine.run("add", "one==1.0", *CPU)
+    assert result.status == 1
+    assert "cudalock add 'one==1.0 --hash=sha256:...'" in result.output
+    assert (machine.folder / "requirements.txt").read_text() == text
+
+
+def test_a_wheel_in_an_included_file_is_changed_and_removed_by_its_name(machine):
+    for version in ("1.0", "2.0"):
+        make_wheel(machine.folder, "own", version)
+    (machine.folder / "environment.in").write_text("one\n-r more.txt\n")
+    more = machine.folder / "more.txt"
+    more.write_text("./own-1.0-py3-none-any.whl\n")
+    assert machine.run("add", "./own-2.0-py3-none-any.whl", *CPU).status == 0
+    assert more.read_text() == "./own-2.0-py3-none-any.whl\n"
+    assert machine.run("remove", "own").status == 0
+    assert more.read_text() == ""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no /dev/stdin")
+def test_a_lock_that_was_solved_from_a_pipe_has_no_input_to_edit(machine):
+    command = [
+        sys.executable,
+        "-m",
+        "cudalock",
+        "solve",
+        "/dev/stdin",
+        "--lock=cudalock.lock",
+        *CPU,
+    ]
+    subprocess.run(command, cwd=machine.folder, env=machine.env, input=b"one\n", check=True)
+    result = machine.run("add", "two")
+    assert result.status == 2
+    assert "was solved from a pipe" in result.output
