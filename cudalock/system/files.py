@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import shutil
 import stat
@@ -62,10 +63,25 @@ def remove(path: Path) -> None:
 
 
 def _remove(path: Path) -> None:
-    if is_folder(path):
-        shutil.rmtree(path)
-    else:
+    if not is_folder(path):
         path.unlink(missing_ok=True)
+        return
+    try:
+        shutil.rmtree(path)
+    except (RecursionError, OSError) as error:
+        # rmtree takes an open file for each level, and in older Pythons a call too.
+        if isinstance(error, OSError) and error.errno != errno.EMFILE:
+            raise
+        _flatten(path)
+        shutil.rmtree(path)
+
+
+def _flatten(top: Path) -> None:
+    """Move every folder below `top` directly into it, so that no path is long or deep."""
+    waiting = list(filter(is_folder, top.iterdir()))
+    while waiting:
+        for folder in list(filter(is_folder, waiting.pop().iterdir())):
+            waiting.append(folder.rename(top / os.urandom(8).hex()))
 
 
 @contextlib.contextmanager
