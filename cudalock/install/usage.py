@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from cudalock.install.prefix import Prefix
 from cudalock.system.leases import is_running, this_machine
-from cudalock.system.process import user_id
+from cudalock.system.process import host_name, user_id
 
-# For how long a lease counts if nothing tells whether its job has ended.
-_LONGEST_JOB_SECONDS = 30 * 24 * 3600
+# For how long a lease counts once its job seems to be over.
+_GRACE_SECONDS = 30 * 24 * 3600
 
 
 class _Holder(NamedTuple):
@@ -33,6 +33,7 @@ class _Holder(NamedTuple):
 class _Slurm(NamedTuple):
     cluster: str
     jobs: Collection[str]
+    lists_all_users: bool
 
 
 def ended_leases(generation: Prefix) -> Iterator[Path]:
@@ -47,18 +48,28 @@ def ended_leases(generation: Prefix) -> Iterator[Path]:
             status = path.lstat()
         except FileNotFoundError:
             continue
-        # Slurm may be set to hide other users' jobs.
-        is_mine = status.st_uid == user_id()
+        is_listed = slurm and (slurm.lists_all_users or status.st_uid == user_id())
         if holder and holder.machine == here:
             has_ended = not is_running(int(holder.pid))
         elif holder and slurm and holder.cluster == slurm.cluster and holder.job in slurm.jobs:
             has_ended = False
-        elif holder and slurm and holder.cluster == slurm.cluster and holder.job and is_mine:
+        elif holder and slurm and holder.cluster == slurm.cluster and holder.job and is_listed:
             has_ended = True
+        elif holder and not _is_from_this_host(holder):
+            has_ended = False
         else:
-            has_ended = time.time() - status.st_mtime > _LONGEST_JOB_SECONDS
+            has_ended = time.time() - status.st_mtime > _GRACE_SECONDS
         if has_ended:
             yield path
+
+
+def _is_from_this_host(holder: _Holder) -> bool:
+    """Was a lease taken here before a reboot, or in another container under this kernel?
+
+    A job in such a container also holds a lock, which keeps its generation whatever the lease.
+    """
+    boot, _, _ = holder.machine.rpartition(".")
+    return holder.host == host_name() or this_machine().startswith(f"{boot}.")
 
 
 def is_used_here(generation: Prefix) -> bool:
@@ -104,9 +115,10 @@ def _ask_slurm() -> _Slurm | None:
         ).stdout.decode(errors="replace")
 
     with contextlib.suppress(OSError, subprocess.SubprocessError):
-        if named := re.search(
-            r"(?m)^ClusterName\s*=\s*(\S+)", output("scontrol", "show", "config")
-        ):
+        settings = output("scontrol", "show", "config")
+        if named := re.search(r"(?m)^ClusterName\s*=\s*(\S+)", settings):
             jobs = output("squeue", "--all", "--noheader", "--format=%A")
-            return _Slurm(named[1], set(jobs.split()))
+            private = re.search(r"(?m)^PrivateData\s*=(.*)", settings)
+            lists_all_users = bool(private and "jobs" not in private[1].lower())
+            return _Slurm(named[1], set(jobs.split()), lists_all_users)
     return None

@@ -7,6 +7,8 @@ import subprocess
 
 import pytest
 
+from cudalock.system.leases import this_machine
+
 pytestmark = pytest.mark.slow
 
 SLURM = {
@@ -148,6 +150,12 @@ def test_a_lease_from_another_host_counts_until_it_is_known_to_be_over(project, 
     assert set(leases.iterdir()) == {plain, theirs}
     for lease in (plain, theirs):
         os.utime(lease, (0, 0))
+    project.install()
+    assert set(leases.iterdir()) == {plain, theirs}
+
+    # The same two, as if from before a reboot and from a container on this host.
+    plain.rename(leases / f"{os.uname().nodename},boot.1,,,4194305,x")
+    theirs.rename(leases / f"box,{this_machine()}0,,,4194305,x")
     project.install()
     assert len(project.generations) == 1
 
