@@ -1,8 +1,8 @@
 """`cudalock run` without its imports, where nothing has changed since it last checked everything.
 
 The full command leaves a receipt in the cache. It names the options, the machine's GPUs and driver,
-and the state of the lock, its inputs and the prefix. On any difference or doubt, the full command
-runs.
+and the state of the lock, its inputs, the prefix and git's index. On any difference or doubt, the
+full command runs.
 """
 
 from __future__ import annotations

@@ -11,6 +11,7 @@ from pathlib import Path
 from cudalock.findings import BadInput, Finding
 from cudalock.install.environment import META, prefix_of
 from cudalock.install.prefix import Prefix, is_marked, write_marked
+from cudalock.install.tracking import has_tracked_files
 from cudalock.lock.model import ENVIRONMENTS
 
 
@@ -45,24 +46,28 @@ def record_consent(real: Path, default: Path, lock_dir: Path) -> None:
 
 
 def is_trusted(generation: Prefix, lock_dir: Path) -> bool:
-    """May its state be believed and its programs run? Not if it could have come with a clone.
+    """May its state be believed and its programs run? Not if it could have come from git.
 
     A copy of a real install, as in a container image, is trusted.
     """
-    if generation.leases.is_symlink():
+    if generation.leases.is_symlink() or has_tracked_files(generation):
         return False
     if not generation.root.is_relative_to(lock_dir.resolve()):
         return True
     return (
         is_marked(generation.state_file)
         or is_marked(generation.manifest_file)
-        or was_installed_here(generation)
+        or _has_own_stamp(generation)
         or _has_installers_traces(generation)
     )
 
 
 def was_installed_here(generation: Prefix) -> bool:
     """Are these the very files that cudalock installed, and no copy or unpacked archive?"""
+    return _has_own_stamp(generation) and not has_tracked_files(generation)
+
+
+def _has_own_stamp(generation: Prefix) -> bool:
     state = generation.read_state()
     return bool(state and state.stamp and state.stamp == generation.stamp())
 
@@ -79,7 +84,7 @@ def _has_installers_traces(environment: Prefix) -> bool:
     lock, state = status_of(environment.root / ".lock"), status_of(environment.state_file)
     if lock and state and lock.st_mode & ~state.st_mode & stat.S_IWOTH:
         return True
-    # Installed files are hard links into a cache.
+    # The first release left all installed files as hard links into a cache.
     for pattern in ("lib/python*/site-packages/*/METADATA", "lib/python*/*.py", "bin/*"):
         if any(
             each and each.st_nlink > 1 for each in map(status_of, environment.root.glob(pattern))

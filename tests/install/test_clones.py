@@ -147,3 +147,38 @@ def test_git_ignores_the_environment(project):
     script = "git init -q && git status --short"
     done = subprocess.run(["sh", "-c", script], cwd=project.machine.folder, capture_output=True)
     assert (done.stdout, done.stderr) == (b"?? cudalock.lock\n", b"")
+
+
+@pytest.mark.parametrize("options", [[], ["--separate-git-dir", "../repository"]])
+def test_a_file_that_a_pull_puts_into_the_environment_is_never_run(project, tmp_path, options):
+    def git(folder, *arguments):
+        command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", *arguments]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+    def run():
+        command = ["run", "python", "-c", "import alpha"]
+        with project.start(*command, stderr=subprocess.PIPE, text=True) as job:
+            said = job.stderr.read()
+        assert job.returncode == 0, said
+        return said
+
+    folder, origin, witness = project.machine.folder, tmp_path / "origin", tmp_path / "ran"
+    project.lock(project.wheel("alpha"))
+    git(folder, "init", *options)
+    git(folder, "add", ".")
+    git(folder, "commit", "-m", "lock")
+    git(folder, "clone", ".", origin)
+    run()
+    assert run() == ""
+    pulled = origin / (project.site.resolve() / "alpha/__init__.py").relative_to(folder)
+    pulled.parent.mkdir(parents=True)
+    pulled.write_text(f"open({str(witness)!r}, 'w')")
+    git(origin, "add", "-f", ".")
+    git(origin, "commit", "-m", "more")
+    git(folder, "pull", origin)
+    program(tmp_path / "monitor", witness)
+    git(folder, "config", "core.fsmonitor", tmp_path / "monitor")
+
+    assert "set-aside" in run()
+    assert run() == ""
+    assert not witness.exists()
