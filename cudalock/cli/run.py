@@ -34,6 +34,7 @@ from cudalock.cli.shortcut import (
 from cudalock.findings import BadInput, CudalockError, Finding
 from cudalock.install.environment import for_job
 from cudalock.install.generations import Generations
+from cudalock.install.hostfit import PartialFit
 from cudalock.install.installer import (
     Place,
     default_prefix,
@@ -43,6 +44,7 @@ from cudalock.install.installer import (
 )
 from cudalock.install.prefix import Prefix
 from cudalock.install.status import is_current, witnesses
+from cudalock.install.tracking import index_of
 from cudalock.request.model import Options
 from cudalock.request.options import parse_flags
 from cudalock.request.script import has_metadata
@@ -88,13 +90,14 @@ def command(arguments: tuple[str, ...], as_json: bool, **given: Any) -> int:
                 place_for(lock_path, Path(*script) if script else None, given, receipt) as place,
                 logging_long_steps(options) as logging,
             ):
+                receipt.watch({index_of(place.lock_dir), index_of(place.prefix)})
                 target = with_what_is_there(place.target, given["selection"], place.prefix)
                 done = lease.enter_context(
                     leased_environment(target, place.lock_dir, place.prefix, logging, repair=False)
                 )
             env = for_job(str(done.generation.root), os.environ)
             findings = [*place.findings, *done.findings]
-            lasting = [finding for finding in findings if finding.code in _SAID_EVERY_TIME]
+            lasting = list(filter(_is_said_every_time, findings))
             print_findings(findings if done.changed else lasting, err=True)
             if not lasting:
                 receipt.leave(replace(place, target=target), done.generation)
@@ -102,6 +105,10 @@ def command(arguments: tuple[str, ...], as_json: bool, **given: Any) -> int:
             return _start(with_python(list(arguments)), env, as_json)
     except CudalockError as error:
         return _fail(error.findings, error.exit_status, as_json)
+
+
+def _is_said_every_time(finding: Finding) -> bool:
+    return finding.code in _SAID_EVERY_TIME or isinstance(finding, PartialFit)
 
 
 @contextlib.contextmanager

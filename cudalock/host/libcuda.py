@@ -11,6 +11,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,8 @@ def read_libcuda() -> Reading | None:
         ctypes.CDLL(driver.CUDA)
     except OSError:
         return None
-    answer = _query()
+    # As NVML does, list the GPUs in the order of the bus.
+    answer = _query(CUDA_DEVICE_ORDER="PCI_BUS_ID")
     if not answer.get("gpus"):
         problem = answer.get("problem", "it counts none")
         message = f"{driver.NVML} was not found, and {driver.CUDA} lists no GPU: {problem}"
@@ -49,10 +51,18 @@ def read_libcuda() -> Reading | None:
     return Reading(Driver(_driver_version(cuda), cuda), devices, ())
 
 
-def _query() -> dict[str, Any]:
-    """Ask in a child process, since one that has started CUDA cannot safely fork."""
-    # As NVML does, list every GPU, in the order of the bus.
-    env = os.environ | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+def in_cuda_order(devices: Sequence[Device]) -> tuple[Device, ...]:
+    """Return the devices as CUDA numbers them, or none if it lists others or does not answer."""
+    by_uuid = {device.uuid: device for device in devices if device.uuid and not device.mig}
+    uuids = [gpu.get("uuid") for gpu in _query().get("gpus", ())]
+    if len(uuids) != len(devices) or set(uuids) != by_uuid.keys():
+        return ()
+    return tuple(by_uuid[uuid] for uuid in uuids)
+
+
+def _query(**variables: str) -> dict[str, Any]:
+    """Ask about every GPU, in a child process: one that has started CUDA cannot safely fork."""
+    env = os.environ | variables
     env.pop("CUDA_VISIBLE_DEVICES", None)
     command = [sys.executable, "-I", "-S", str(_QUERY), driver.CUDA]
     try:

@@ -43,6 +43,8 @@ class Host:
     glibc: Glibc | None
     driver: Driver | None
     devices: tuple[Device, ...]
+    cuda_order: tuple[Device, ...] = field(default=(), compare=False)
+    """The devices as CUDA numbers them for this process. Empty unless it was asked."""
     nodes: tuple[str, ...] = ()
     """The names of a cluster's nodes that are all like this."""
     profiles: tuple[str, ...] = field(default=(), compare=False)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cudalock.cuda.target import MACHINES, system_of
 from cudalock.cuda.values import CudaVersion, Glibc
-from cudalock.host.model import Host, SystemToolkit
+from cudalock.host.model import Device, Host, Reading, SystemToolkit
 from cudalock.system import places
 from cudalock.system.process import glibc_version
 
@@ -27,9 +27,22 @@ def probe_host(*, toolkits: bool = False) -> Host:
         glibc=current_glibc(),
         driver=reading.driver,
         devices=reading.devices,
+        cuda_order=_cuda_order(reading),
         toolkits=find_toolkits() if toolkits else (),
         findings=reading.findings,
     )
+
+
+def _cuda_order(reading: Reading) -> tuple[Device, ...]:
+    """Start CUDA, which is slow, only where its numbering decides which kind of GPU a job gets."""
+    from cudalock.host.libcuda import in_cuda_order
+
+    entries = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    has_numbers = any(entry.strip().isdecimal() for entry in entries)
+    is_mixed = len({device.gpu for device in reading.devices}) > 1
+    if has_numbers and is_mixed and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+        return in_cuda_order(reading.devices)
+    return ()
 
 
 def current_platform() -> str:

@@ -13,6 +13,10 @@ from cudalock.host.model import Device, Host
 from cudalock.lock.model import DEFAULT_TARGET, LockedTarget
 
 
+class PartialFit(Finding):
+    """A warning that a job may get a GPU on which it cannot run, though another one fits."""
+
+
 def check_host(target: LockedTarget, host: Host, env: Mapping[str, str]) -> list[Finding]:
     """Judge a locked target against a machine.
 
@@ -79,10 +83,11 @@ def _check_gpus(target: LockedTarget, host: Host, env: Mapping[str, str]) -> lis
     # CUDA's numbering may differ from NVML's; UUIDs do not.
     names = ",".join(device.uuid or str(host.devices.index(device)) for device in usable)
     fix = f"keep to the GPUs that fit with CUDA_VISIBLE_DEVICES={names}"
-    findings = []
+    findings: list[Finding] = []
     for verdict in verdicts.values():
-        findings += [replace(each, severity="warning", fix=fix) for each in errors(verdict)[:1]]
-        if not errors(verdict):
+        if misfits := errors(verdict):
+            findings.append(PartialFit(misfits[0].code, "warning", misfits[0].message, fix))
+        else:
             findings += [f for f in verdict if f.severity == "warning"]
     return findings
 
@@ -117,11 +122,13 @@ def visible_devices(host: Host, env: Mapping[str, str]) -> Sequence[Device]:
     if "CUDA_VISIBLE_DEVICES" not in env:
         return host.devices
     # By default CUDA numbers the fastest first. NVML follows the bus, but omits a lost GPU.
-    same_order = env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" and not host.findings
+    numbered = host.cuda_order
+    if env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" and not host.findings:
+        numbered = host.devices
     chosen: list[Device] = []
     for entry in map(str.strip, env["CUDA_VISIBLE_DEVICES"].split(",")):
-        if entry.isdecimal() and same_order:
-            found = list(host.devices[int(entry) : int(entry) + 1])
+        if entry.isdecimal() and numbered:
+            found = list(numbered[int(entry) : int(entry) + 1])
         elif entry.startswith("GPU-") and all(device.uuid for device in host.devices):
             found = [device for device in host.devices if (device.uuid or "").startswith(entry)]
         elif entry.isdecimal() or entry.startswith(("GPU-", "MIG-")):

@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import pytest
 
 from cudalock.cuda.target import MACHINES
 from cudalock.host.probe import current_platform
 from support.locks import locked_file
-from support.wheels import make_wheel
+from support.wheels import compile_library, make_wheel
 
 A100, KEPLER = ("NVIDIA A100", "8.0"), ("Tesla K80", "3.7")
 SECOND_GPU = "GPU-00000000-0000-0000-0000-000000000001"
@@ -54,6 +56,26 @@ def test_a_mixed_host_is_refused_only_if_no_visible_gpu_fits(project, kernels):
     by_bus = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     assert project.install(CUDA_VISIBLE_DEVICES="1", **by_bus).codes == []
     assert project.install(CUDA_VISIBLE_DEVICES="0", status=1, **by_bus).codes == ["gpu-too-old"]
+
+
+def test_numbers_select_gpus_in_the_order_that_cuda_gives(project, kernels, tmp_path):
+    source = (Path(__file__).parents[1] / "support/libcuda.c").read_text()
+    fastest_first = source.replace("out[15] = device;", "out[15] = 1 - device;")
+    library = compile_library(tmp_path / "driver/libcuda.so.1", fastest_first)
+    project.machine.plug(KEPLER, A100)
+    project.machine.env["LD_LIBRARY_PATH"] += f":{library.parent}"
+    assert project.install(CUDA_VISIBLE_DEVICES="0").codes == []
+    refused = project.machine.run("run", "echo", "ran", CUDA_VISIBLE_DEVICES="1")
+    assert (refused.status, refused.stdout) == (1, "")
+    assert "gpu-too-old" in refused.stderr
+
+
+def test_every_run_warns_of_a_gpu_that_it_may_get_and_cannot_use(project, kernels):
+    project.machine.plug(KEPLER, A100)
+    for _ in range(3):
+        result = project.machine.run("run", "echo", "ran", CUDA_VISIBLE_DEVICES="0")
+        assert result.stdout == "ran\n"
+        assert SECOND_GPU in result.stderr
 
 
 def test_a_trusted_package_and_a_cpu_target_are_not_held_to_the_gpu(project, kernels):
