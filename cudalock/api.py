@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cudalock.checking import check
+from cudalock.checking import check, stale_warnings
 from cudalock.editing.transaction import solve_and_save
 from cudalock.findings import Finding
 from cudalock.host.probe import probe_host
@@ -56,11 +57,19 @@ def check_lock(lock: StrPath = DEFAULT_LOCK, *, target: str | None = None) -> li
 def install_lock(
     lock: StrPath = DEFAULT_LOCK, *, target: str | None = None, prefix: StrPath | None = None
 ) -> Path:
-    """Install a lock if that is needed, and return the environment's Python."""
+    """Install a lock if that is needed, and return the environment's Python.
+
+    What `cudalock install` would warn of goes to `warnings.warn`.
+    """
     path = Path(lock)
     chosen, _ = target_for(path, target)
     folder = Path(prefix) if prefix else default_prefix(path, chosen)
-    return ensure_installed(selected(chosen), path.parent, folder, InstallOptions()).python
+    installed = ensure_installed(selected(chosen), path.parent, folder, InstallOptions())
+    for finding in (*installed.findings, *stale_warnings(chosen, path.parent)):
+        if finding.severity == "warning":
+            text = f"{finding.code}: {finding.message}\n{finding.fix}"
+            warnings.warn(text.rstrip(), stacklevel=2)
+    return installed.python
 
 
 def explain_log(text: str) -> list[Finding]:
