@@ -143,7 +143,7 @@ class _Worker:
         return {"records": [_describe(record) for record in records]}
 
     async def install(self, job: Json) -> Json:
-        # Its files are hard links, so an edit in any environment reaches the cache.
+        # Binaries stay hard links, so a change to one in any environment reaches the cache.
         checked = PackageCache.new_layered([self._cache / "pkgs"], False, ValidationMode.full())
         for record in job["records"]:
             base, *rest = record["url"].rsplit("/", 2)

@@ -24,7 +24,7 @@ from cudalock.install.doubles import check_doubles, check_overwritten
 from cudalock.install.environment import META, VARIABLES, activated, prefix_of
 from cudalock.install.flat import FlatPrefix
 from cudalock.install.losses import Loss, conda_losses, locked_losses
-from cudalock.install.manifest import write_manifest
+from cudalock.install.manifest import walk, write_manifest
 from cudalock.install.options import InstallOptions
 from cudalock.install.prefix import Prefix, State
 from cudalock.install.preload import write_hook
@@ -39,6 +39,7 @@ from cudalock.install.status import (
     writer_digest,
 )
 from cudalock.install.toolchain import check_toolchain, write_cuda_home
+from cudalock.install.unsharing import unshare_text
 from cudalock.install.users_files import Signatures, UsersFiles
 from cudalock.install.uv import Uv
 from cudalock.install.wheel_layer import Wheels
@@ -150,6 +151,8 @@ def sync(
     _finish(target, prefix, builder, list(filter(_is_source, arriving)))
     _record(target, lock_dir, prefix, python, link_scripts)
     carried = users_files.carried() if users_files else {}
+    installed = [file for file in walk(prefix.root, prefix.parts()) if file not in carried]
+    unshare_text(prefix.root, installed, base.prefix.root if base else None)
     write_manifest(prefix, target, carried, users_files.edits_in_force() if users_files else {})
     return carried
 
@@ -280,7 +283,9 @@ def _interpreter(
     options.progress(f"Fetching Python {oldest.major}.{oldest.minor} from {CHANNEL}")
     # Running jobs may use an earlier one, so each gets a folder of its own.
     folder = meta / f"python-{oldest}-{os.urandom(3).hex()}"
-    return fetch_interpreter(oldest, folder, network, link_folders(options))
+    fetched = fetch_interpreter(oldest, folder, network, link_folders(options))
+    unshare_text(folder, walk(folder, os.listdir(folder)))
+    return fetched
 
 
 def _check_files(packages: Sequence[LockedPackage], lock_dir: Path) -> None:

@@ -1,7 +1,7 @@
 """Installing ready-made packages, and checking what came out of uv's cache.
 
-uv checks a wheel's hash as it downloads, and trusts the unpacked copy ever after. Environments
-hold hard links to that copy, so an edit in one of them damages it.
+uv checks a wheel's hash as it downloads, and trusts the unpacked copy ever after. The
+environments that uv itself makes hold hard links to that copy, so an edit in one damages it.
 """
 
 from __future__ import annotations

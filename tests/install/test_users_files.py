@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -156,3 +157,27 @@ def test_a_failed_update_loses_nothing(used, server):
     used.lock(used.wheel("alpha"))
     used.install()
     assert (has_data(used), set_aside(used)) == (True, {})
+
+
+def test_an_edit_in_place_stays_in_its_environment_and_binaries_stay_linked(project, tmp_path):
+    files = {"alpha/__init__.py": "", "alpha/settings.yaml": "a: 1", "alpha/core.so": "\0"}
+    project.lock(project.wheel("alpha", files=files))
+    project.install(UV_LINK_MODE="hardlink")
+    project.install("--prefix", tmp_path / "other", UV_LINK_MODE="hardlink")
+    other = tmp_path / "other" / project.site.relative_to(project.prefix)
+    for name in ("alpha/__init__.py", "alpha/settings.yaml"):
+        (project.site / name).write_text("edited")
+        assert (other / name).read_text() == files[name]
+    assert (other / "alpha/core.so").samefile(project.site / "alpha/core.so")
+
+
+def test_the_api_warns_of_what_it_sets_aside(project):
+    project.lock(project.wheel("alpha"))
+    project.install()
+    (project.site / "alpha" / "__init__.py").write_text("edited")
+    project.lock(project.wheel("alpha", "2.0"))
+    command = [sys.executable, "-c", "import cudalock; cudalock.install_lock()"]
+    machine = project.machine
+    done = subprocess.run(command, cwd=machine.folder, env=machine.env, capture_output=True)
+    assert done.returncode == 0
+    assert b"UserWarning: files-set-aside: " in done.stderr

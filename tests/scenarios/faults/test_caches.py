@@ -36,11 +36,13 @@ def test_a_damaged_cache_changes_nothing(either, how, pattern):
     assert either.holds("run") == "2.0"
 
 
-def test_an_edit_that_reached_the_cache_by_a_hard_link_is_not_installed_again(either):
+def test_an_edit_in_place_reaches_neither_the_cache_nor_the_next_install(either):
     either.solve("2.0")
     either.run("install")
     for path in either.prefix.glob("lib/*/site-packages/*/__init__.py"):
         path.write_text("__version__ = '9.9'\n")
+    assert either.holds() == "9.9"
+    assert not [path for path in either.cache.rglob("__init__.py") if "9.9" in path.read_text()]
     either.run("install", "--reinstall")
     assert either.holds() == "2.0"
 
@@ -96,7 +98,8 @@ def test_a_wheel_with_a_wrong_record_of_its_own_is_not_taken_for_damage(project,
 def test_an_edit_is_repaired_in_an_update_while_another_uv_holds_the_cache(project):
     project.solve("2.0")
     project.run("install")
-    next(project.prefix.glob("lib/*/*/app/__init__.py")).write_text("__version__ = '6.6'\n")
+    cached = project.cache.glob("uv/archive-*/*/app/__init__.py")
+    next(cached).write_text("__version__ = '6.6'\n")
     project.solve("1.0")
     project.run("install")
     project.solve("2.0")
