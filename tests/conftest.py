@@ -1,3 +1,4 @@
+import shutil
 import signal
 from pathlib import Path
 
@@ -12,6 +13,20 @@ from support.wheels import compile_library
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--record", action="store_true", help="Rewrite tests/answers/recorded/.")
+
+
+@pytest.fixture(scope="session")
+def bytecode(pytestconfig, tmp_path_factory):
+    """A folder for the commands' bytecode, which outlasts the run. Compiling takes seconds."""
+    cache = getattr(pytestconfig, "cache", None)
+    folder = cache.mkdir("bytecode") if cache else tmp_path_factory.mktemp("bytecode")
+    yield folder
+    temporary = tmp_path_factory.getbasetemp()
+    shutil.rmtree(folder / temporary.relative_to(temporary.anchor), ignore_errors=True)
+
+
 @pytest.fixture(scope="session")
 def stub_nvml(tmp_path_factory):
     """The folder of a compiled stand-in for the driver's NVML library."""
@@ -20,9 +35,9 @@ def stub_nvml(tmp_path_factory):
 
 
 @pytest.fixture
-def machine(tmp_path, stub_nvml):
+def machine(tmp_path, stub_nvml, bytecode):
     (tmp_path / "project").mkdir()
-    return Machine(tmp_path / "project", tmp_path / "cache", stub_nvml)
+    return Machine(tmp_path / "project", tmp_path / "cache", stub_nvml, bytecode)
 
 
 @pytest.fixture

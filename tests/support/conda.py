@@ -118,11 +118,12 @@ LIBRARIES = (
 )
 
 
-def build_forge(channel):
+def build_forge(channel, series=SERIES):
     """A channel with the shape, and the traps, of conda-forge. Python 3.7 has only CPU builds."""
-    for series in (SERIES, "3.7"):
-        python_package(channel, series)
-    python = f"python {SERIES}.*"
+    python_package(channel, series)
+    python_package(channel, "3.7")
+    python = f"python {series}.*"
+    site = f"lib/python{series}/site-packages"
     for version in ("1.26.4", "2.4.6"):
         pure_package(channel, "numpy", version)
     for release in ("10.2", "11.8", "12.2", "12.9", "13.0"):
@@ -157,6 +158,6 @@ def build_forge(channel):
     for version in ("1.10.2", "2.13.0"):
         conda_package(channel, f"pytorch-{version}-cpu_0", ["python", "numpy"])
     for major, sass in ((11, KEPLER), (12, "50 60 70 80 90"), (13, NEW)):
-        files = {f"{SITE}/cupy/random/_generator_api.abi3.so": library(fatbin(sass))}
+        files = {f"{site}/cupy/random/_generator_api.abi3.so": library(fatbin(sass))}
         parts = LIBRARIES if major >= 12 else ()
         conda_package(channel, f"cupy-13.6.0-h{major}_0", [python, *on[major], *parts], files)

@@ -56,7 +56,7 @@ class Result:
 class Machine:
     """Starts with a driver that sees no GPU, whatever the real machine has."""
 
-    def __init__(self, folder, cache, stub_dir):
+    def __init__(self, folder, cache, stub_dir, bytecode=None):
         self.folder = folder
         kept = {k: v for k, v in os.environ.items() if not k.startswith(("PIP_", "UV_", "CUDA"))}
         self.env = {
@@ -71,7 +71,7 @@ class Machine:
         }
         # Compiling cudalock afresh for each command would double the time of the tests.
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)
-        self.env["PYTHONPYCACHEPREFIX"] = str(stub_dir / "bytecode")
+        self.env["PYTHONPYCACHEPREFIX"] = str(bytecode or stub_dir / "bytecode")
         self.plug()
 
     def plug(self, *gpus, driver="580.65.06", cuda="13.0"):
