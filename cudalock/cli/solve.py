@@ -25,6 +25,7 @@ from cudalock.lock.parts import selected
 from cudalock.request.discovery import has_input
 from cudalock.solve.job import Job
 from cudalock.solve.project import Solved, solve_project
+from cudalock.storage import is_stream
 
 
 @click.command("solve", cls=Sectioned)
@@ -88,8 +89,11 @@ def command(**given: Any) -> int:
 def lock_for(inputs: Sequence[Path]) -> Path:
     """Return the path of the lock to write.
 
-    Beside the first input; or above, from a subfolder that has no input of its own.
+    Beside the first input; or above, from a subfolder that has no input of its own. The lock
+    of a pipe goes into the working folder.
     """
+    if inputs and is_stream(inputs[0]):
+        return Path(DEFAULT_LOCK)
     if inputs:
         return inputs[0].parent / DEFAULT_LOCK
     above = lock_at(None)

@@ -168,3 +168,9 @@ def test_a_lock_that_was_solved_from_a_pipe_has_no_input_to_edit(machine):
     result = machine.run("add", "two")
     assert result.status == 2
     assert "was solved from a pipe" in result.output
+
+
+def test_the_lock_of_a_pipe_goes_into_the_working_folder(machine):
+    command = [sys.executable, "-m", "cudalock", "solve", "/dev/stdin", *CPU]
+    subprocess.run(command, input=b"one\n", cwd=machine.folder, env=machine.env, check=True)
+    assert b'name = "one"' in contents(machine)["cudalock.lock"]
