@@ -25,11 +25,11 @@ from packaging.utils import canonicalize_name
 
 from cudalock.binary.archive import Archive, DamagedFile
 from cudalock.binary.fatbin import Fatbin, find_fatbins
+from cudalock.core.findings import CudalockError
 from cudalock.cuda.kernels import describe_code
 from cudalock.cuda.target import Target
 from cudalock.cuda.values import Glibc, PythonVersion
 from cudalock.evidence.scan import baseline, scan_library
-from cudalock.findings import CudalockError
 from cudalock.index.files import Content, File
 from cudalock.index.http import Http
 from cudalock.request.sources import machine_sources

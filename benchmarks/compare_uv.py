@@ -19,9 +19,9 @@ from typing import Literal, NamedTuple
 from packaging.version import Version
 from uv import find_uv_bin
 
+from cudalock.core.findings import CudalockError
 from cudalock.cuda.target import MACHINES, Target
 from cudalock.cuda.values import Glibc, PythonVersion
-from cudalock.findings import CudalockError
 from cudalock.request.model import Options
 from cudalock.request.reading import read_request
 from cudalock.request.sources import configured_options, machine_sources

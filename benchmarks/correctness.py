@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from cudalock.storage import parse_toml
+from cudalock.files.storage import parse_toml
 from judge import Machine, fault
 from running import ToolFailed, answer
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from cudalock.api import Solved, check_lock, explain_log, install_lock, solve_lock
-    from cudalock.findings import CudalockError, Finding
+    from cudalock.core.findings import CudalockError, Finding
 
 __all__ = [
     "CudalockError",
@@ -27,5 +27,5 @@ def __getattr__(name: str) -> object:
 
     if name not in __all__:
         raise AttributeError(f"module 'cudalock' has no attribute {name!r}")
-    module = "findings" if name in ("CudalockError", "Finding") else "api"
+    module = "core.findings" if name in ("CudalockError", "Finding") else "api"
     return getattr(importlib.import_module(f"cudalock.{module}"), name)

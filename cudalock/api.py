@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cudalock.checking import check, stale_warnings
-from cudalock.editing.transaction import solve_and_save
-from cudalock.findings import Finding
+from cudalock.commands.check import check, stale_warnings
+from cudalock.commands.edit.transaction import solve_and_save
+from cudalock.core.findings import Finding
 from cudalock.host.probe import probe_host
 from cudalock.install.installer import InstallOptions, default_prefix, ensure_installed, target_for
 from cudalock.lock.model import DEFAULT_LOCK

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from cudalock.lazy import Lazy
+from cudalock.core.lazy import Lazy
 
 
 def test_only_what_is_asked_for_is_made():

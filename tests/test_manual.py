@@ -12,8 +12,8 @@ import click
 import pytest
 
 from cudalock.cli.group import cudalock
-from cudalock.cli.manual import pages
 from support.wheels import make_wheel
+from tools.manual import pages
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -51,7 +51,7 @@ def test_the_whole_tutorial_runs_on_real_packages(machine):
 
 def test_the_pages_of_the_commands_are_those_that_the_code_gives():
     written = {path.name: path.read_text() for path in ROOT.glob("docs/reference/commands/*")}
-    assert written == pages(), "run: python -m cudalock.cli.manual docs/reference/commands"
+    assert written == pages(), "run: python -m tools.manual docs/reference/commands"
 
 
 def test_every_command_in_the_manual_has_the_options_that_it_is_shown_with():

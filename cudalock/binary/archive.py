@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Protocol
 
-from cudalock.storage import is_disk_full
+from cudalock.files.storage import is_disk_full
 
 MAX_DIRECTORY = 64 << 20  # TensorFlow's, the largest seen, is 3 MB
 MAX_TEXT = 16 << 20

@@ -12,7 +12,7 @@ from typing import IO, Any
 import zstandard
 
 from cudalock.binary.archive import Archive, ByteSource, DamagedFile
-from cudalock.storage import is_disk_full
+from cudalock.files.storage import is_disk_full
 
 _CHUNK = 1 << 20
 _MOST_FILES = 200_000

@@ -9,14 +9,14 @@ from dataclasses import asdict
 from pathlib import Path
 
 from cudalock.build.interpreters import Interpreter, probe_interpreter, satisfies
+from cudalock.core.findings import Finding, Refused, Undetermined
 from cudalock.cuda.values import Glibc, PythonVersion
-from cudalock.findings import Finding, Refused, Undetermined
+from cudalock.files.storage import write_text
 from cudalock.host.probe import current_glibc, current_platform
 from cudalock.index.channels import Channels, Record, system_packages
 from cudalock.index.condarc import default_channel
 from cudalock.index.network import Network
-from cudalock.index.rattler_process import Rattler
-from cudalock.storage import write_text
+from cudalock.index.rattler.process import Rattler
 from cudalock.system.layout import python_path
 
 CHANNEL = default_channel()

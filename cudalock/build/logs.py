@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from cudalock.findings import Finding, Refused
+from cudalock.core.findings import Finding, Refused
+from cudalock.core.redaction import redact
 from cudalock.logs.causes import find_causes
-from cudalock.redaction import redact
 
 _MOST_LINES = 8
 _LONGEST = 200

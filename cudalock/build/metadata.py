@@ -15,9 +15,9 @@ from cudalock.build.logs import build_failure
 from cudalock.build.uv_settings import uv_command, uv_environment
 from cudalock.build.variables import without_secrets
 from cudalock.cuda.values import PythonVersion
+from cudalock.files.storage import cache_dir, parse_toml, writable
 from cudalock.index.metadata import Metadata, parse_metadata
 from cudalock.index.sources import Sources
-from cudalock.storage import cache_dir, parse_toml, writable
 from cudalock.system import children
 from cudalock.system.layout import python_path
 from cudalock.system.process import user_id

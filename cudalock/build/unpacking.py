@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from cudalock.binary.archive import Bomb, DamagedFile, is_bomb
-from cudalock.findings import Finding, Refused
+from cudalock.core.findings import Finding, Refused
 from cudalock.index.trees import DEEPEST, source_files
 
 _BLOCK = 4096  # what even an empty file costs

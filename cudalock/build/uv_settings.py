@@ -8,10 +8,10 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from cudalock.files.storage import cache_dir, has_home, writable
 from cudalock.index.credentials import expanded, split_login
 from cudalock.index.files import local_path
 from cudalock.index.sources import Source, Sources
-from cudalock.storage import cache_dir, has_home, writable
 from cudalock.system import places
 
 # uv's settings for how files are fetched and stored. Any other could change what is installed,

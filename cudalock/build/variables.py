@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from cudalock.redaction import redact
+from cudalock.core.redaction import redact
 
 # What it takes to start programs, to reach an index, and to find compilers and libraries.
 _NEEDED = re.compile(

@@ -8,7 +8,7 @@ import click
 
 from cudalock.cli.editing import edit_and_report, editing_options
 from cudalock.cli.requesting import Sectioned
-from cudalock.editing.inputs import add_packages
+from cudalock.commands.edit.inputs import add_packages
 
 
 @click.command("add", cls=Sectioned)

@@ -11,7 +11,6 @@ from typing import Any
 
 import click
 
-from cudalock.checking import check, named_hosts
 from cudalock.cli.options import (
     PATH,
     json_option,
@@ -21,8 +20,9 @@ from cudalock.cli.options import (
 )
 from cudalock.cli.output import print_findings, print_json
 from cudalock.cli.requesting import flags_of, request_options
+from cudalock.commands.check import check, named_hosts
+from cudalock.core.findings import Refused, errors
 from cudalock.cuda.target import Gpu
-from cudalock.findings import Refused, errors
 from cudalock.host.model import Host
 from cudalock.host.nodes import compress
 from cudalock.host.probe import probe_host
@@ -66,7 +66,7 @@ def command(
     lock_path, flags = named or lock_path or _default_lock(), flags_of(given)
     if is_foreign_lock(lock_path) and not _is_own(lock_path):
         from cudalock.cli.progress import progress
-        from cudalock.foreign_check import check_foreign
+        from cudalock.commands.check_foreign import check_foreign
 
         with progress("Reading") as on_read:
             target, findings = check_foreign(

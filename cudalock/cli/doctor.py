@@ -12,9 +12,9 @@ from cudalock.cli.doctor_report import facts_json, markdown, rows
 from cudalock.cli.examining import environment_options, examination_of
 from cudalock.cli.options import PATH, json_option
 from cudalock.cli.output import print_findings, print_json, print_rows
+from cudalock.core.findings import Refused, bad_input, errors
 from cudalock.doctor.input_file import input_text
-from cudalock.findings import Refused, bad_input, errors
-from cudalock.storage import write_text
+from cudalock.files.storage import write_text
 
 
 @click.command("doctor")

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from cudalock.core.redaction import redact
 from cudalock.cuda.target import is_linux
 from cudalock.doctor.examination import Examination
 from cudalock.doctor.packages import Package
-from cudalock.redaction import redact
 
 _VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES")
 

@@ -14,7 +14,7 @@ from cudalock.cli.options import json_option, lock_option
 from cudalock.cli.progress import confirm, progress
 from cudalock.cli.requesting import flags_of, request_options
 from cudalock.cli.solve import lock_for, report
-from cudalock.findings import bad_input
+from cudalock.core.findings import bad_input
 from cudalock.lock.parts import as_flag
 from cudalock.request.options import OPTIONS
 from cudalock.solve.job import Job

@@ -12,9 +12,9 @@ import click
 
 from cudalock.cli.options import PATH
 from cudalock.cli.requesting import flags_of, request_options
+from cudalock.core.findings import bad_input
 from cudalock.doctor.environment import find_environment
 from cudalock.doctor.examination import Examination, examine
-from cudalock.findings import bad_input
 from cudalock.host.probe import probe_host
 from cudalock.solve.targeting import choose_target
 

@@ -20,9 +20,9 @@ from cudalock.cli.options import json_option
 from cudalock.cli.output import print_findings, print_json
 from cudalock.cli.progress import progress
 from cudalock.cli.requesting import flags_of, request_options
+from cudalock.commands.explain import with_pins
+from cudalock.core.findings import CudalockError, Finding, Undetermined, bad_input
 from cudalock.doctor.confirming import confirm
-from cudalock.explaining import with_pins
-from cudalock.findings import CudalockError, Finding, Undetermined, bad_input
 from cudalock.host.probe import probe_host
 from cudalock.install.hostfit import check_host
 from cudalock.install.installer import default_prefix, target_for

@@ -15,8 +15,8 @@ from cudalock.cli.options import (
     target_option,
 )
 from cudalock.cli.output import print_findings, print_json
-from cudalock.findings import bad_input
-from cudalock.lock.export import FORMATS, caveats, format_for, render, write_export
+from cudalock.core.findings import bad_input
+from cudalock.lock.exports.formats import FORMATS, caveats, format_for, render, write_export
 from cudalock.lock.file import read_lock
 from cudalock.lock.parts import Selection, selected
 

@@ -102,8 +102,8 @@ def _interrupt_again(lost: sys.UnraisableHookArgs) -> None:
 def _report(error: Exception, arguments: list[str]) -> int:
     # Imported here so that `--help` needs only click.
     from cudalock.cli.output import report_failure
-    from cudalock.findings import CudalockError, Finding, Undetermined, bad_input
-    from cudalock.storage import is_disk_full
+    from cudalock.core.findings import CudalockError, Finding, Undetermined, bad_input
+    from cudalock.files.storage import is_disk_full
 
     if isinstance(error, click.ClickException):
         context = getattr(error, "ctx", None)

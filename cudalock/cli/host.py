@@ -11,8 +11,8 @@ import click
 from cudalock.cli.options import PATH, json_option
 from cudalock.cli.output import print_findings, print_json, print_rows
 from cudalock.cli.slurm import gather_hosts, options_of, slurm_options
+from cudalock.core.findings import Refused, Undetermined, errors
 from cudalock.cuda.target import is_linux
-from cudalock.findings import Refused, Undetermined, errors
 from cudalock.host.model import Host
 from cudalock.host.probe import probe_host
 from cudalock.host.profile import describe, save_profile

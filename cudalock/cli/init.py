@@ -11,8 +11,8 @@ from cudalock.cli.options import PATH, json_option
 from cudalock.cli.progress import confirm, progress
 from cudalock.cli.requesting import Sectioned, flags_of, request_options
 from cudalock.cli.solve import report
-from cudalock.findings import Finding
-from cudalock.init.project import init_project
+from cudalock.commands.init.project import init_project
+from cudalock.core.findings import Finding
 from cudalock.lock.model import DEFAULT_LOCK
 from cudalock.solve.job import Job
 

@@ -14,6 +14,8 @@ from cudalock.cli.options import json_option, lock_at, lock_option, target_optio
 from cudalock.cli.output import format_size, print_findings, print_json, print_rows
 from cudalock.cli.progress import progress
 from cudalock.cli.requesting import Sectioned, flags_of, request_options
+from cudalock.commands.inspect import Inspection, grid_cell, grid_columns, inspect
+from cudalock.core.findings import Refused, errors
 from cudalock.cuda.constraints import constraints
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.fit import fit
@@ -22,8 +24,6 @@ from cudalock.cuda.target import Target
 from cudalock.cuda.toolkits import minimum_driver
 from cudalock.cuda.values import Capability
 from cudalock.evidence.distribution import Distribution
-from cudalock.findings import Refused, errors
-from cudalock.inspection import Inspection, grid_cell, grid_columns, inspect
 from cudalock.lock.file import read_lock
 
 _MARKS = {"fits": "yes", "limited": "~", "unknown": "?", "misfit": "-"}

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import click
 
-from cudalock.checking import stale_warnings
 from cudalock.cli.options import PATH, lock_at
 from cudalock.cli.progress import progress
+from cudalock.commands.check import stale_warnings
 from cudalock.install.installer import (
     Installed,
     InstallOptions,

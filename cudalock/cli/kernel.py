@@ -15,11 +15,11 @@ from cudalock.cli.installing import install_options
 from cudalock.cli.options import json_option, lock_at, lock_option, selection_options, target_option
 from cudalock.cli.output import print_findings, print_json
 from cudalock.cli.run import place_for
-from cudalock.findings import bad_input
+from cudalock.core.findings import bad_input
+from cudalock.files.storage import write_text
 from cudalock.install.installer import ensure_installed, target_for, with_what_is_there
 from cudalock.lock.graph import find_packages
 from cudalock.lock.parts import Selection, selected
-from cudalock.storage import write_text
 from cudalock.system.layout import PROGRAM_SUFFIX
 from cudalock.system.places import jupyter_data
 from cudalock.system.process import own_command

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cudalock.findings import CudalockError, Finding
+from cudalock.core.findings import CudalockError, Finding
 
 if TYPE_CHECKING:
     from cudalock.lock.changes import Change

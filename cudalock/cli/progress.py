@@ -12,7 +12,7 @@ from functools import cache, partial
 
 import click
 
-from cudalock.redaction import redact
+from cudalock.core.redaction import redact
 
 _SPINNER_AFTER = 0.5
 _FIRST_LINE_AFTER = 2

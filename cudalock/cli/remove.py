@@ -8,7 +8,7 @@ import click
 
 from cudalock.cli.editing import edit_and_report, editing_options
 from cudalock.cli.requesting import Sectioned
-from cudalock.editing.inputs import remove_packages
+from cudalock.commands.edit.inputs import remove_packages
 
 
 @click.command("remove", cls=Sectioned)

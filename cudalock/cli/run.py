@@ -12,7 +12,6 @@ from typing import Any
 
 import click
 
-from cudalock.checking import stale_warnings
 from cudalock.cli.installing import (
     force_option,
     install_options,
@@ -31,7 +30,8 @@ from cudalock.cli.shortcut import (
     states_of,
     with_python,
 )
-from cudalock.findings import BadInput, CudalockError, Finding
+from cudalock.commands.check import stale_warnings
+from cudalock.core.findings import BadInput, CudalockError, Finding
 from cudalock.install.environment import for_job
 from cudalock.install.generations import Generations
 from cudalock.install.hostfit import PartialFit
@@ -45,9 +45,9 @@ from cudalock.install.installer import (
 from cudalock.install.prefix import Prefix
 from cudalock.install.status import is_current, witnesses
 from cudalock.install.tracking import index_of
+from cudalock.request.formats.script import has_metadata
 from cudalock.request.model import Options
 from cudalock.request.options import parse_flags
-from cudalock.request.script import has_metadata
 from cudalock.request.watching import input_witnesses
 from cudalock.system.process import become
 
@@ -132,7 +132,7 @@ def place_for(
         return
     # The solver is slow to import.
     from cudalock.cli.progress import progress
-    from cudalock.ephemeral import ephemeral_place, tools_input
+    from cudalock.commands.scripts import ephemeral_place, tools_input
 
     flags = Options(offline=given["offline"] or None, isolated=given["isolated"] or None)
     with tools_input(given["tools"]) as tools:

@@ -14,7 +14,7 @@ import time
 import zlib
 
 from cudalock.cli.nearest import nearest_lock
-from cudalock.host.glance import glance
+from cudalock.host.fingerprint import glance
 from cudalock.install.environment import META, STATE, for_job, prefix_of
 from cudalock.system.leases import seems_in_use, take_lease
 from cudalock.system.process import become, caches_folder, shebang, user_id
@@ -123,7 +123,7 @@ def _python_in(words: list[str]) -> list[str]:
 def circumstances(options: list[str], command: list[str]) -> str:
     """Describe all that a receipt is for. It is kept in the cache, so it holds no login."""
     if any("://" in option for option in options):
-        from cudalock.redaction import redact
+        from cudalock.core.redaction import redact
 
         options = [redact(option, values=False) for option in options]
     lock = nearest_lock()
@@ -150,7 +150,7 @@ def leave_receipt(
     """Record that a command was checked."""
     from pathlib import Path
 
-    from cudalock.storage import replace_file
+    from cudalock.files.storage import replace_file
 
     receipt = _receipt_path(asked)
     if receipt is None:

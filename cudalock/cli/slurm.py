@@ -11,11 +11,11 @@ from typing import Any
 import click
 
 from cudalock.cli.output import print_findings, print_json, printable
-from cudalock.cluster.gathering import group_hosts, unreached
-from cudalock.cluster.merging import Merged, merge
-from cudalock.cluster.sinfo import gpu_nodes
-from cudalock.cluster.slurm import Answer, SlurmOptions, ask_nodes, parse_minutes
-from cudalock.findings import Finding, Undetermined, bad_input
+from cudalock.commands.cluster.gathering import group_hosts, unreached
+from cudalock.commands.cluster.merging import Merged, merge
+from cudalock.commands.cluster.sinfo import gpu_nodes
+from cudalock.commands.cluster.slurm import Answer, SlurmOptions, ask_nodes, parse_minutes
+from cudalock.core.findings import Finding, Undetermined, bad_input
 from cudalock.host.nodes import compress
 from cudalock.host.profile import describe_cluster, save_cluster
 

@@ -15,17 +15,23 @@ from cudalock.cli.output import print_json
 from cudalock.cli.progress import confirm, progress
 from cudalock.cli.requesting import Sectioned, flags_of, request_options
 from cudalock.cli.summary import print_results, sources_json, target_json
-from cudalock.editing.transaction import solve_and_save
-from cudalock.findings import Finding, bad_input
+from cudalock.commands.edit.transaction import solve_and_save
+from cudalock.core.findings import Finding, bad_input
+from cudalock.files.storage import is_stream
 from cudalock.lock.changes import compare_targets
-from cudalock.lock.export import caveats, check_output, companion_of, format_for, write_export
+from cudalock.lock.exports.formats import (
+    caveats,
+    check_output,
+    companion_of,
+    format_for,
+    write_export,
+)
 from cudalock.lock.file import NAME
 from cudalock.lock.model import DEFAULT_LOCK
 from cudalock.lock.parts import selected
 from cudalock.request.discovery import has_input
 from cudalock.solve.job import Job
 from cudalock.solve.project import Solved, solve_project
-from cudalock.storage import is_stream
 
 
 @click.command("solve", cls=Sectioned)

@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from cudalock.cli.output import format_size, print_changes, print_findings, print_rows
+from cudalock.core.findings import Finding
 from cudalock.cuda import compat
 from cudalock.cuda.target import is_linux
-from cudalock.findings import Finding
 from cudalock.lock.changes import Change, compare_targets
 from cudalock.lock.graph import packages_of
 from cudalock.lock.model import DEFAULT_TARGET, LockedPackage, LockedTarget

@@ -10,7 +10,6 @@ from typing import Any
 
 import click
 
-from cudalock.checking import stale_warnings
 from cudalock.cli.installing import (
     force_option,
     install_options,
@@ -22,7 +21,8 @@ from cudalock.cli.options import json_option, lock_at, lock_option, selection_op
 from cudalock.cli.output import print_findings, print_json
 from cudalock.cli.slurm import options_of, slurm_options, verify_nodes
 from cudalock.cli.verify_report import print_check, print_conclusion
-from cudalock.findings import BadInput, bad_input
+from cudalock.commands.check import stale_warnings
+from cudalock.core.findings import BadInput, bad_input
 from cudalock.install.generations import Generations
 from cudalock.install.installer import (
     default_prefix,

@@ -12,7 +12,7 @@ import click
 
 from cudalock.cli.options import json_option, lock_at, lock_option, target_option
 from cudalock.cli.output import print_json, print_rows
-from cudalock.findings import Finding, Refused
+from cudalock.core.findings import Finding, Refused
 from cudalock.lock.file import read_lock
 from cudalock.lock.graph import chains_to, find_packages
 from cudalock.lock.model import LockedPackage, LockedTarget

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from cudalock.core.findings import Finding, by_severity
 from cudalock.cuda.compat import lifted
 from cudalock.cuda.compilers import compiler_findings
 from cudalock.cuda.conda import components_in
@@ -23,7 +24,6 @@ from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.fit import fit
 from cudalock.cuda.libraries import component_of, plain_soname
 from cudalock.cuda.target import Target
-from cudalock.findings import Finding, by_severity
 
 _LIBRARY = 2  # the lowest prominence
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from cudalock.core.findings import Finding
 from cudalock.cuda import toolkits
 from cudalock.cuda.evidence import Compiler, Evidence
 from cudalock.cuda.fit import fit
 from cudalock.cuda.libraries import components
 from cudalock.cuda.target import Gpu, Target
 from cudalock.cuda.values import Capability, CudaVersion
-from cudalock.findings import Finding
 
 _BLACKWELL = Capability(10, 0)
 

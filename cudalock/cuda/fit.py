@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from cudalock.core.findings import Finding, by_severity
 from cudalock.cuda import compat, toolkits
 from cudalock.cuda.building import recipe_of
 from cudalock.cuda.conda import allows
@@ -14,7 +15,6 @@ from cudalock.cuda.gpus import generation_of
 from cudalock.cuda.kernels import describe_code, ptx_runs, sass_runs
 from cudalock.cuda.target import Driver, Gpu, Target, is_windows
 from cudalock.cuda.values import Capability, Glibc
-from cudalock.findings import Finding, by_severity
 
 Status = Literal["fits", "limited", "misfit", "unknown"]
 _REFUSES_EXECUTABLE_STACK = Glibc(2, 41)

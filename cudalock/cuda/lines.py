@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 
+from cudalock.core.findings import Finding
 from cudalock.cuda import toolkits
 from cudalock.cuda.constraints import cuda_line
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.gpus import generation_of
 from cudalock.cuda.target import Target
 from cudalock.cuda.values import CudaVersion
-from cudalock.findings import Finding
 
 _MOST_MINORS = 20
 

@@ -6,7 +6,7 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
-from cudalock.storage import parse_toml
+from cudalock.files.storage import parse_toml
 
 
 def read_data(filename: str) -> str:

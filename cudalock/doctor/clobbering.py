@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 
+from cudalock.core.findings import Finding, Severity
 from cudalock.cuda.families import stand_ins
 from cudalock.cuda.libraries import component_of
 from cudalock.cuda.library_names import is_shared_library
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.packages import Package
 from cudalock.doctor.symptoms import Symptom
-from cudalock.findings import Finding, Severity
 from cudalock.install.records import record_hash
 
 _LARGEST_HASHED = 64 << 20

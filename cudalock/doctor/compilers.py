@@ -14,13 +14,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from cudalock.core.findings import Finding, Severity
 from cudalock.cuda.building import ADD_NVCC, gcc_for
 from cudalock.cuda.target import is_linux
 from cudalock.cuda.toolkits import first_toolkit, lowest_capability
 from cudalock.cuda.values import CudaVersion
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.symptoms import Symptom
-from cudalock.findings import Finding, Severity
 from cudalock.host.probe import find_toolkits, gcc_major, nvcc_version
 from cudalock.install.prefix import Prefix
 from cudalock.system.layout import PROGRAM_SUFFIX

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cudalock.findings import Finding, errors
+from cudalock.core.findings import Finding, errors
 from cudalock.logs.causes import Cause
 from cudalock.logs.guesses import MissingName
 

@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from cudalock.core.findings import Finding, Severity
 from cudalock.cuda.libraries import component_of
 from cudalock.cuda.library_names import is_shared_library
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.packages import Package
 from cudalock.doctor.symptoms import Symptom
-from cudalock.findings import Finding, Severity
 from cudalock.install.records import normalise
 
 

@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 
 from cudalock.binary.pe import Dll, read_dll
+from cudalock.core.findings import Finding, Severity
 from cudalock.cuda.constraints import supplier
 from cudalock.cuda.libraries import component_of, is_driver_library
 from cudalock.cuda.library_names import as_on_linux, as_on_windows
@@ -23,7 +24,6 @@ from cudalock.doctor.packages import TORCH_LIBRARY, Package
 from cudalock.doctor.remedies import for_this_torch
 from cudalock.doctor.symptoms import Symptom
 from cudalock.evidence.names import cuda_of_sonames
-from cudalock.findings import Finding, Severity
 from cudalock.install.prefix import Prefix
 from cudalock.install.windows import hooked_folders
 from cudalock.system import driver, layout, places

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from cudalock.binary.loader import LIBRARY_PATH, PRELOAD, Loaded
+from cudalock.core.findings import Finding
 from cudalock.cuda.libraries import soname_version
 from cudalock.doctor.environment import Environment
 from cudalock.doctor.installation import Installation
@@ -17,7 +18,6 @@ from cudalock.doctor.missing_libraries import DRIVER, GET_DRIVER
 from cudalock.doctor.remedies import unshadow
 from cudalock.doctor.replay import Replay
 from cudalock.doctor.symptoms import Symptom
-from cudalock.findings import Finding
 from cudalock.host.model import Host
 from cudalock.system.driver import INSTALL_COMPUTE
 

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from cudalock.core.findings import bad_input
 from cudalock.cuda.values import PythonVersion
-from cudalock.findings import bad_input
 from cudalock.install.environment import prefix_of
 from cudalock.install.generations import environment_in
 from cudalock.install.prefix import Prefix

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cudalock.core.findings import Finding, bad_input
 from cudalock.cuda.target import Target, is_windows
 from cudalock.doctor.clobbering import overlap_symptoms
 from cudalock.doctor.compilers import Nvcc, compiler_symptoms, find_compilers
@@ -23,7 +24,6 @@ from cudalock.doctor.packages import Package
 from cudalock.doctor.replay import Replay
 from cudalock.doctor.symptoms import Symptom, merge
 from cudalock.doctor.system_abi import numpy_symptoms, system_symptoms
-from cudalock.findings import Finding, bad_input
 from cudalock.host.model import Host
 from cudalock.lock.advice import toolchain_at_hand, with_nvcc_advice
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from cudalock.binary.archive import DamagedFile
 from cudalock.binary.dynamic import Dynamic
+from cudalock.core.findings import Finding, bad_input, errors
 from cudalock.doctor.fitting import misfits
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.loading import loading_symptoms
@@ -19,7 +20,6 @@ from cudalock.doctor.replay import Replay
 from cudalock.doctor.symptoms import Symptom, merge
 from cudalock.doctor.system_abi import numpy_symptoms
 from cudalock.evidence.installed import read_extension
-from cudalock.findings import Finding, bad_input, errors
 
 _ABANDONED_AFTER = 3600
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.audit import as_loaded
 from cudalock.cuda.constraints import constraints
 from cudalock.cuda.evidence import Evidence
@@ -18,7 +19,6 @@ from cudalock.doctor.packages import Package
 from cudalock.doctor.remedies import for_this_torch
 from cudalock.doctor.replay import Replay
 from cudalock.doctor.symptoms import Symptom
-from cudalock.findings import Finding
 from cudalock.install.records import normalise
 
 _MISFITS = ("gpu-too-new", "gpu-too-old", "driver-too-old", "ptx-too-new", "cpu-build")

@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from cudalock.core.findings import Finding, Severity
 from cudalock.cuda.conda import pypi_names
 from cudalock.doctor.environment import Environment, added_by_pth
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.packages import Package
 from cudalock.doctor.symptoms import Symptom
-from cudalock.findings import Finding, Severity
 from cudalock.imports import table
 from cudalock.imports.code import Code, InstalledCode
 from cudalock.imports.project import ProjectUses, read_project

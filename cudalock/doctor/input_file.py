@@ -6,6 +6,7 @@ import contextlib
 import re
 from collections.abc import Iterator
 
+from cudalock.core.redaction import redact
 from cudalock.cuda.families import meanings
 from cudalock.cuda.tables import table
 from cudalock.doctor.examination import Examination
@@ -13,7 +14,6 @@ from cudalock.doctor.installation import Installation
 from cudalock.doctor.packages import Package
 from cudalock.index.channels import spec_name
 from cudalock.install.records import normalise
-from cudalock.redaction import redact
 from cudalock.system.files import path_of_url
 
 _TOOLING = {"python", "pip", "setuptools", "wheel", "uv", "conda", "cudalock"}

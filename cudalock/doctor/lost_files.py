@@ -7,11 +7,11 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from cudalock.core.findings import Finding, Severity
 from cudalock.cuda.libraries import component_of
 from cudalock.doctor.environment import Environment
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.symptoms import Symptom
-from cudalock.findings import Finding, Severity
 from cudalock.install.conda_layer import installed_packages
 from cudalock.install.losses import Loss, conda_losses, locked_losses, wheel_losses
 from cudalock.install.prefix import Prefix

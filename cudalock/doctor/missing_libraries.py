@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Iterator
 
 from cudalock.binary.loader import Loaded
+from cudalock.core.findings import Finding, Severity
 from cudalock.cuda.constraints import supplier
 from cudalock.cuda.libraries import component_of
 from cudalock.cuda.tables import table
@@ -17,7 +18,6 @@ from cudalock.doctor.remedies import for_this_torch, with_own_rpath
 from cudalock.doctor.replay import Load, Replay
 from cudalock.doctor.symptoms import Symptom
 from cudalock.evidence.names import cuda_of_sonames
-from cudalock.findings import Finding, Severity
 
 DRIVER = "libcuda.so.1"
 GET_DRIVER = "install the NVIDIA driver, or use a GPU node; start a container with `--gpus all`"

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from cudalock.binary.dynamic import Import
 from cudalock.binary.loader import Loaded
+from cudalock.core.findings import Finding, Severity
 from cudalock.cuda.libraries import Component, component_of, components
 from cudalock.cuda.symbols import first_release, is_from_nvcc, owner_of
 from cudalock.doctor.clobbering import overwritten
@@ -17,7 +18,6 @@ from cudalock.doctor.remedies import for_this_torch, patched, rebuilt, unshadow
 from cudalock.doctor.replay import Load
 from cudalock.doctor.shadowing import hiding
 from cudalock.doctor.symptoms import Symptom
-from cudalock.findings import Finding, Severity
 
 
 def missing_versions(

@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterator
 
 from cudalock.binary.loader import Loaded
+from cudalock.core.findings import Finding, Severity
 from cudalock.cuda.libraries import component_of, soname_version
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.remedies import unshadow
 from cudalock.doctor.replay import Load
 from cudalock.doctor.symptoms import Symptom
-from cudalock.findings import Finding, Severity
 
 
 def shadowed(installation: Installation, load: Load, library: Loaded) -> Iterator[Symptom]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from cudalock.findings import SEVERITIES, Finding, by_severity
+from cudalock.core.findings import SEVERITIES, Finding, by_severity
 
 _MOST_SHOWN = 4
 # Where several things are wrong, those that can bring about the others come first.

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 
 from cudalock.binary.dynamic import Dynamic
 from cudalock.binary.numpy_abi import is_for_numpy_1
+from cudalock.core.findings import Finding
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.missing_symbols import missing_versions
 from cudalock.doctor.packages import Package
 from cudalock.doctor.replay import Replay
 from cudalock.doctor.symptoms import Symptom
-from cudalock.findings import Finding
 
 _MODULE = re.compile(r"\.(cpython-[\w-]+|abi3)\.so$|/lib\w+_python\.so[.0-9]*$")
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from cudalock.binary.archive import DamagedFile
+from cudalock.core.findings import Finding, Undetermined
 from cudalock.cuda.evidence import Evidence
 from cudalock.evidence.catalogue import catalogued
 from cudalock.evidence.conda_record import needs_reading, read_record, with_usual_code
 from cudalock.evidence.distribution import evidence_bucket
-from cudalock.findings import Finding, Undetermined
 from cudalock.index.cache import Cache
 from cudalock.index.channels import Record
 from cudalock.index.files import Content, File

@@ -11,6 +11,7 @@ from functools import cache
 from typing import IO, Any
 
 from cudalock.binary.archive import Archive, DamagedFile
+from cudalock.core.findings import Finding, Undetermined
 from cudalock.cuda.building import recipe_of
 from cudalock.cuda.evidence import UNKNOWN_STABLE_ABI, UNKNOWN_TORCH, Evidence
 from cudalock.cuda.families import family_of
@@ -19,7 +20,6 @@ from cudalock.evidence.catalogue import catalogued
 from cudalock.evidence.names import cuda_of_name, speaks_of_gpu
 from cudalock.evidence.reader import read_wheel
 from cudalock.evidence.source import read_sdist
-from cudalock.findings import Finding, Undetermined
 from cudalock.index.cache import Cache
 from cudalock.index.filenames import Filename, split_label
 from cudalock.index.files import Content, File, Origin

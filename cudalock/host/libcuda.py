@@ -15,10 +15,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.target import Driver, Gpu
 from cudalock.cuda.toolkits import branch_reporting
 from cudalock.cuda.values import Capability, CudaVersion, DriverVersion
-from cudalock.findings import Finding
 from cudalock.host.model import Device, Reading
 from cudalock.system import driver
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.target import Driver, Gpu, Target
 from cudalock.cuda.values import CudaVersion, Glibc, PythonVersion
-from cudalock.findings import Finding
 
 DEFAULT_GLIBC = Glibc(2, 34)
 

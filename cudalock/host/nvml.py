@@ -8,11 +8,11 @@ from typing import Any
 
 import pynvml
 
+from cudalock.core.findings import Finding, Severity
 from cudalock.cuda.compat import believed
 from cudalock.cuda.target import Driver, Gpu
 from cudalock.cuda.toolkits import driver_of
 from cudalock.cuda.values import Capability, CudaVersion, DriverVersion
-from cudalock.findings import Finding, Severity
 from cudalock.host.libcuda import read_libcuda
 from cudalock.host.model import Device, Reading
 from cudalock.system import driver as advice

@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from cudalock.core.findings import bad_input
 from cudalock.cuda.target import Driver, Gpu
 from cudalock.cuda.values import Capability, CudaVersion, DriverVersion, Glibc
-from cudalock.findings import bad_input
+from cudalock.files.storage import read_text, write_text
 from cudalock.host.model import Device, Host
 from cudalock.host.nodes import compress, expand
-from cudalock.storage import read_text, write_text
 
 FORMAT_VERSION = 1
 _REMAKE = "write it again with `cudalock host --save FILE` on that machine"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from cudalock.findings import Finding
+from cudalock.core.findings import Finding
 
 _MOST_NAMED = 6
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from cudalock.findings import Finding
+from cudalock.core.findings import Finding
 from cudalock.imports.gaps import unread_files, unsearched_folders
 from cudalock.imports.summary import UNREADABLE, Summary, summarize
 from cudalock.imports.table import (

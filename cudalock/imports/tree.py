@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from cudalock.containment import is_inside
-from cudalock.findings import BadInput
+from cudalock.core.findings import BadInput
+from cudalock.files.containment import is_inside
+from cudalock.files.storage import MAX_TEXT, read_text
 from cudalock.imports.reading import Unread, module_code, notebook_code
 from cudalock.index.code_search import FoundCode, find_code
-from cudalock.storage import MAX_TEXT, read_text
 
 _PYTHON_SUFFIXES = (".py", ".ipynb", ".so", ".pyd", ".pyx")
 _TOOLING = re.compile(

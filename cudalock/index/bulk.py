@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from cudalock.files.storage import MAX_TEXT
 from cudalock.index.code_search import find_code
 from cudalock.index.trees import files_fingerprint, quick_fingerprint, source_files
-from cudalock.storage import MAX_TEXT
 from cudalock.system.files import HAS_LINKS
 
 

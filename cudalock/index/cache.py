@@ -11,7 +11,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from cudalock.storage import cache_dir
+from cudalock.files.storage import cache_dir
 
 
 class Cache:

@@ -9,14 +9,14 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from cudalock.core.findings import Finding, Undetermined
+from cudalock.core.redaction import redact
 from cudalock.cuda.tables import table
 from cudalock.cuda.target import MACHINES, MACOS
 from cudalock.cuda.values import Glibc
-from cudalock.findings import Finding, Undetermined
 from cudalock.index.condarc import Channel
 from cudalock.index.credentials import expanded
-from cudalock.index.rattler_process import Rattler, RattlerFailed
-from cudalock.redaction import redact
+from cudalock.index.rattler.process import Rattler, RattlerFailed
 
 VirtualPackage = tuple[str, str, str]
 

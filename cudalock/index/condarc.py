@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cudalock.core.findings import bad_input
+from cudalock.core.redaction import redact
 from cudalock.cuda.tables import table
-from cudalock.findings import bad_input
-from cudalock.redaction import redact
-from cudalock.storage import MAX_SETTINGS, read_text
+from cudalock.files.storage import MAX_SETTINGS, read_text
 
 if TYPE_CHECKING:
     import yaml

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
-from cudalock.findings import bad_input
-from cudalock.redaction import UnsetVariable, expand, redact, server_of, with_placeholders
+from cudalock.core.findings import bad_input
+from cudalock.core.redaction import UnsetVariable, expand, redact, server_of, with_placeholders
 
 _KEYRING_SECONDS = 60
 

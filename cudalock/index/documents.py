@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 
-from cudalock.findings import bad_input
+from cudalock.core.findings import bad_input
+from cudalock.core.redaction import redact
 from cudalock.index.cache import index_cache
 from cudalock.index.http import Http, network_error
 from cudalock.index.network import Network
-from cudalock.redaction import redact
 
 _BUCKET = "documents-v1"
 

@@ -8,10 +8,10 @@ import tempfile
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
-from cudalock.findings import Finding, Refused, bad_input
+from cudalock.core.findings import Finding, Refused, bad_input
+from cudalock.files.storage import sha256_of
 from cudalock.index.http import BRIEF, PATIENT, Http, Response, network_error
 from cudalock.index.sources import Source
-from cudalock.storage import sha256_of
 from cudalock.system.files import path_of_url
 
 _SMALL = 4 << 20

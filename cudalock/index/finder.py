@@ -11,8 +11,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from cudalock.core.findings import bad_input
 from cudalock.cuda.families import torch_index_packages
-from cudalock.findings import bad_input
 from cudalock.index.cache import Cache
 from cudalock.index.filenames import parse_filename, split_label
 from cudalock.index.files import Content, File, local_path

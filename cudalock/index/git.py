@@ -11,12 +11,12 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from cudalock.findings import Finding, Refused, Undetermined
+from cudalock.core.findings import Finding, Refused, Undetermined
+from cudalock.core.redaction import redact, server_of
+from cudalock.files.storage import cache_dir, writable
 from cudalock.index.credentials import expanded, split_login
 from cudalock.index.network import Network
 from cudalock.index.trees import DEEPEST, too_deep
-from cudalock.redaction import redact, server_of
-from cudalock.storage import cache_dir, writable
 from cudalock.system.children import dying_with_parent
 from cudalock.system.process import user_id
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import IO, TYPE_CHECKING, NamedTuple
 
-from cudalock.findings import Finding, Undetermined
+from cudalock.core.findings import Finding, Undetermined
 from cudalock.index.credentials import Credentials, Login
 from cudalock.index.network import Network
 

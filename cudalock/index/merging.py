@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
+from cudalock.core.lazy import Lazy
 from cudalock.index.files import File
 from cudalock.index.pages import Listing
-from cudalock.lazy import Lazy
 
 Releases = Mapping[Version, Sequence[File]]
 Sha256 = Callable[[File], str | None]

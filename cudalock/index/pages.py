@@ -18,13 +18,13 @@ from urllib.parse import unquote, urljoin, urlsplit
 import msgspec
 from packaging.version import Version
 
+from cudalock.core.lazy import Lazy
+from cudalock.core.redaction import redact
 from cudalock.index.credentials import Credentials
 from cudalock.index.filenames import parse_filename, parse_version, split_label
 from cudalock.index.files import File
 from cudalock.index.http import network_error
 from cudalock.index.sources import Source
-from cudalock.lazy import Lazy
-from cudalock.redaction import redact
 
 ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
 _REMOTE = ("https://", "http://", "${")

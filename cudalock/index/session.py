@@ -15,7 +15,7 @@ from requests.adapters import HTTPAdapter
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 from urllib3.exceptions import InsecureRequestWarning
 
-from cudalock.findings import bad_input
+from cudalock.core.findings import bad_input
 from cudalock.index.credentials import Login
 from cudalock.index.network import Network
 

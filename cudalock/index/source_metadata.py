@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import IO, Any
 
 from cudalock.binary.archive import MAX_TEXT, DamagedFile
+from cudalock.files.storage import parse_toml
 from cudalock.index.code_search import find_code
 from cudalock.index.includes import SOURCE_SUFFIXES, torch_includes
 from cudalock.index.metadata import Metadata, parse_metadata
 from cudalock.index.setup_script import setup_arguments
 from cudalock.index.trees import NATIVE_SUFFIXES
-from cudalock.storage import parse_toml
 
 _MAX_SDIST_MEMBERS = 500_000
 _MAX_SDIST_BYTES = 8 << 30

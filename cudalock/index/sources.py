@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+from cudalock.core.redaction import redact
 from cudalock.index.cache import index_cache
 from cudalock.index.network import Network
-from cudalock.redaction import redact
 
 Scope = Literal["flag", "project", "machine", "default"]
 FLAT_INDEX = "flat index"

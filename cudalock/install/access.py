@@ -12,16 +12,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cudalock.findings import CudalockError
+from cudalock.core.findings import CudalockError
+from cudalock.core.redaction import is_set, server_of
 from cudalock.index.http import Http
 from cudalock.index.sources import Source, Sources
 from cudalock.install.options import InstallOptions
 from cudalock.lock.model import LockedTarget
-from cudalock.redaction import is_set, server_of
-from cudalock.request.meaning import read_as_written
+from cudalock.request.digest import read_as_written
 from cudalock.request.model import Options, Request
 from cudalock.request.options import parse_flags
-from cudalock.request.sending import variables_sent, written_addresses
+from cudalock.request.sent_variables import variables_sent, written_addresses
 from cudalock.request.sources import configured_options, sources_of
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from cudalock.cuda.building import compiled_for
 from cudalock.cuda.cuda_home import toolchain_variables
 from cudalock.cuda.target import MACHINES
+from cudalock.files.storage import replace_file
 from cudalock.install import toolchain_hook
 from cudalock.install.environment import (
     EARLY_VARIABLES,
@@ -24,7 +25,6 @@ from cudalock.install.environment import (
 )
 from cudalock.install.prefix import Prefix
 from cudalock.lock.model import LockedTarget, Toolchain
-from cudalock.storage import replace_file
 from cudalock.system import leases
 
 _HEADING = "# Written by cudalock."

@@ -8,14 +8,14 @@ import tempfile
 from pathlib import Path
 
 from cudalock.build.unpacking import unpack
+from cudalock.files.storage import cache_dir, writable
 from cudalock.index.files import File
 from cudalock.install.access import Access
 from cudalock.install.fetching import fetch_file, has_file
+from cudalock.install.mirrors import link_folders
 from cudalock.install.options import InstallOptions
 from cudalock.install.prefix import Prefix
-from cudalock.install.relocating import link_folders
 from cudalock.lock.model import LockedTarget, ToolkitArchive
-from cudalock.storage import cache_dir, writable
 
 _HEADERS = r"^[^/]+/(include|lib/stubs)/"
 

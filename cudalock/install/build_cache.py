@@ -14,10 +14,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cudalock.files.storage import cache_dir, writable
 from cudalock.install.build_inputs import digest_of
 from cudalock.install.manifest import read_json
 from cudalock.install.records import record_hash
-from cudalock.storage import cache_dir, writable
 from cudalock.system.files import remove
 
 _RECORD = "build.json"

@@ -17,11 +17,11 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from cudalock.files.storage import parse_toml
 from cudalock.index.trees import NATIVE_SUFFIXES, source_files
 from cudalock.install.environment import GENERATIONS
 from cudalock.install.records import normalise
 from cudalock.lock.model import LockedPackage, LockedTarget
-from cudalock.storage import parse_toml
 
 # What compilers, build systems and backends read by themselves.
 _TOOLS_READ = re.compile(

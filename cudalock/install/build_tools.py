@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from cudalock.core.findings import Refused
 from cudalock.cuda.target import Target
-from cudalock.findings import Refused
 from cudalock.index.files import File
 from cudalock.index.sources import Sources
 from cudalock.solve.build_requirements import build_problem

@@ -12,9 +12,10 @@ from pathlib import Path
 from cudalock.build.logs import build_failure
 from cudalock.build.unpacking import copy_sources, top_folder, unpack
 from cudalock.build.uv_settings import uv_command, uv_environment
+from cudalock.core.findings import Finding, Refused, bad_input
 from cudalock.cuda.building import Recipe, recipe_of
 from cudalock.cuda.cuda_home import build_switches
-from cudalock.findings import Finding, Refused, bad_input
+from cudalock.files.storage import cache_dir, writable
 from cudalock.index.files import Content, File
 from cudalock.index.git import Repository
 from cudalock.index.http import Http
@@ -22,18 +23,17 @@ from cudalock.index.trees import content_fingerprint
 from cudalock.install.access import Access
 from cudalock.install.build_cache import Built, builds_folder, find_build, store_build
 from cudalock.install.build_inputs import digest_of, executables, inputs_of, words_of
-from cudalock.install.carrying import replace_path
 from cudalock.install.environment import activated, prefix_of
 from cudalock.install.fetching import fetch_file
 from cudalock.install.manifest import read_json
+from cudalock.install.mirrors import relocated
 from cudalock.install.options import InstallOptions
 from cudalock.install.prefix import Prefix, make_folder
-from cudalock.install.relocating import relocated
+from cudalock.install.reuse import replace_path
 from cudalock.install.status import built_against
 from cudalock.install.toolchain import compiler_identity
 from cudalock.lock.advice import with_nvcc_advice
 from cudalock.lock.model import LockedPackage, LockedTarget
-from cudalock.storage import cache_dir, writable
 from cudalock.system import children
 from cudalock.system.files import is_folder, remove
 from cudalock.system.locking import exclusive

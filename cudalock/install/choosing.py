@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from cudalock.findings import Finding, Refused, errors
+from cudalock.core.findings import Finding, Refused, errors
 from cudalock.host.model import Host
 from cudalock.install.hostfit import check_host, visible_devices
 from cudalock.lock.model import DEFAULT_TARGET, Lock, LockedTarget

@@ -8,11 +8,11 @@ import os
 import re
 from pathlib import Path
 
+from cudalock.core.findings import Finding, Refused
 from cudalock.cuda import compat
-from cudalock.findings import Finding, Refused
+from cudalock.files.storage import replace_file
 from cudalock.install import compat_hook
 from cudalock.lock.model import LockedTarget
-from cudalock.storage import replace_file
 
 _MODULE = "_cudalock_compat"
 _NOTE = re.compile(rb'\{"format":1,"CUDA version":[^{}]{1,500}\}')

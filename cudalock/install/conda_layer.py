@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cudalock.findings import Finding, Refused, Undetermined
+from cudalock.core.findings import Finding, Refused, Undetermined
+from cudalock.core.redaction import redact
 from cudalock.index.network import Network
 from cudalock.install.options import InstallOptions
 from cudalock.lock.model import LockedPackage, LockedTarget
-from cudalock.redaction import redact
 from cudalock.system import layout
 
 
@@ -53,7 +53,7 @@ def install_layer(
     target: LockedTarget, lock_dir: Path, root: Path, options: InstallOptions, network: Network
 ) -> None:
     """Each file is checked against its sha256. Link scripts are not run."""
-    from cudalock.index.rattler_process import Rattler, RattlerFailed
+    from cudalock.index.rattler.process import Rattler, RattlerFailed
 
     records = [_record(package, lock_dir) for package in target.conda_layer]
     shown = options.terminal is not None

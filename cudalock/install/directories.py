@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from zipfile import ZipInfo
 
 from cudalock.binary.archive import Archive, Bomb, DamagedFile
-from cudalock.findings import CudalockError, Finding, Refused
+from cudalock.core.findings import CudalockError, Finding, Refused
+from cudalock.core.redaction import server_of
 from cudalock.index.cache import index_cache
 from cudalock.index.files import Content, File
 from cudalock.index.http import CONNECTIONS, Http, NoAnswer
 from cudalock.install.uv import Uv
 from cudalock.lock.model import LockedPackage
-from cudalock.redaction import server_of
 
 _SCREENED = "screened-v1"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from cudalock.findings import Finding, Refused
+from cudalock.core.findings import Finding, Refused
 from cudalock.install.conda_layer import installed_packages
 from cudalock.install.prefix import Prefix
 from cudalock.install.records import distributions, normalise, owned_files

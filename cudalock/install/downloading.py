@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from cudalock.build.conda_python import python_records, save_records
-from cudalock.containment import check_destination
-from cudalock.findings import CudalockError, Finding
+from cudalock.core.findings import CudalockError, Finding
+from cudalock.files.containment import check_destination
 from cudalock.index.files import File
 from cudalock.index.git import Repository
 from cudalock.index.network import Network
@@ -19,8 +19,8 @@ from cudalock.install.access import Access, access_for
 from cudalock.install.archives import file_of
 from cudalock.install.build_tools import build_tools
 from cudalock.install.fetching import fetch_file
+from cudalock.install.mirrors import relocated
 from cudalock.install.options import InstallOptions
-from cudalock.install.relocating import relocated
 from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.system.files import remove
 

@@ -84,7 +84,7 @@ def _after_scripts(scripts: list[str], env: dict[str, str]) -> dict[str, str]:
     try:
         return after_scripts(scripts, env)
     except ScriptsFailed as error:
-        from cudalock.findings import Finding, Refused
+        from cudalock.core.findings import Finding, Refused
 
         lines = ["the environment's activation scripts failed", *str(error).splitlines()[-5:]]
         raise Refused(Finding("activation-failed", "error", "\n".join(lines))) from None

@@ -8,10 +8,10 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from cudalock.findings import Finding, Refused
+from cudalock.core.findings import Finding, Refused
+from cudalock.files.storage import sha256_of
 from cudalock.index.files import Content, File
 from cudalock.index.http import Http
-from cudalock.storage import sha256_of
 
 
 def has_file(place: Path, sha256: str | None) -> bool:

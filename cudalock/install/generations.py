@@ -22,11 +22,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from cudalock.findings import BadInput, Finding, Undetermined, bad_input
+from cudalock.core.findings import BadInput, Finding, Undetermined, bad_input
+from cudalock.files.storage import replace_file
 from cudalock.install.environment import CURRENT, GENERATIONS, META
 from cudalock.install.flat import FlatPrefix
 from cudalock.install.prefix import Prefix, make_folder
-from cudalock.storage import replace_file
 from cudalock.system.files import HAS_LINKS, is_folder
 from cudalock.system.leases import Lease, take_lease
 from cudalock.system.locking import exclusive

@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from cudalock.core.findings import Finding, by_severity, errors
 from cudalock.cuda.target import Gpu
-from cudalock.findings import Finding, by_severity, errors
 from cudalock.host.model import Device, Host
 from cudalock.lock.model import DEFAULT_TARGET, LockedTarget
 

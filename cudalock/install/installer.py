@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from cudalock.core.findings import Finding, Refused, bad_input, errors
 from cudalock.cuda.target import is_linux
-from cudalock.findings import Finding, Refused, bad_input, errors
 from cudalock.host.probe import current_platform, probe_host
 from cudalock.install.choosing import choose_target
 from cudalock.install.cleaning import clean, clean_if_free

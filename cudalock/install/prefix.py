@@ -11,8 +11,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from cudalock.cuda.values import PythonVersion
+from cudalock.files.storage import replace_file
 from cudalock.install.environment import META, STATE
-from cudalock.storage import replace_file
 from cudalock.system import layout, leases
 from cudalock.system.files import is_folder, remove
 

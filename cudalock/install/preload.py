@@ -19,10 +19,10 @@ from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.libraries import component_of, components, is_driver_library
 from cudalock.cuda.library_names import is_shared_library
 from cudalock.cuda.target import Target
+from cudalock.files.storage import replace_file
 from cudalock.install.conda_layer import installed_packages
 from cudalock.install.records import distributions, normalise, owned_files
 from cudalock.lock.model import LockedTarget
-from cudalock.storage import replace_file
 from cudalock.system.files import relative
 
 MODULE = "_cudalock_preload"

@@ -9,7 +9,7 @@ import os
 import re
 from pathlib import Path
 
-from cudalock.storage import sha256_of
+from cudalock.files.storage import sha256_of
 
 
 def distributions(site: Path) -> dict[str, Path]:

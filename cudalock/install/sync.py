@@ -10,14 +10,13 @@ from pathlib import Path
 
 from cudalock.build.conda_python import CHANNEL, fetch_interpreter
 from cudalock.build.interpreters import Interpreter, find_interpreter, probe_interpreter, satisfies
+from cudalock.core.findings import Finding, Refused, bad_input
 from cudalock.cuda.target import MACHINES, is_linux, is_windows
-from cudalock.findings import Finding, Refused, bad_input
 from cudalock.index.network import Network
 from cudalock.install.access import access_for
 from cudalock.install.activation import write_activation
 from cudalock.install.archives import install_archives
 from cudalock.install.building import Builder
-from cudalock.install.carrying import carry, entangled
 from cudalock.install.compat import write_compat
 from cudalock.install.conda_layer import install_layer, run_link_scripts
 from cudalock.install.doubles import check_doubles, check_overwritten
@@ -25,11 +24,12 @@ from cudalock.install.environment import META, VARIABLES, activated, prefix_of
 from cudalock.install.flat import FlatPrefix
 from cudalock.install.losses import Loss, conda_losses, locked_losses
 from cudalock.install.manifest import walk, write_manifest
+from cudalock.install.mirrors import link_folders, relocated
 from cudalock.install.options import InstallOptions
 from cudalock.install.prefix import Prefix, State
 from cudalock.install.preload import write_hook
 from cudalock.install.records import distributions, normalise
-from cudalock.install.relocating import link_folders, relocated
+from cudalock.install.reuse import carry, entangled
 from cudalock.install.status import (
     conda_digest,
     has_usable_python,

@@ -10,11 +10,11 @@ import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.building import gcc_for
 from cudalock.cuda.cuda_home import GCC_SCRIPT, NVCC_SCRIPT, TOOLS
 from cudalock.cuda.libraries import component_of
 from cudalock.cuda.target import MACHINES
-from cudalock.findings import Finding
 from cudalock.host.probe import find_toolkits, gcc_major, nvcc_version
 from cudalock.install.environment import prefix_of
 from cudalock.install.prefix import Prefix

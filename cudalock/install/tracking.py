@@ -7,7 +7,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from cudalock.containment import project_root
+from cudalock.files.containment import project_root
 from cudalock.install.environment import META
 from cudalock.install.prefix import Prefix
 

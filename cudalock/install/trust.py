@@ -8,7 +8,7 @@ import shlex
 import stat
 from pathlib import Path
 
-from cudalock.findings import BadInput, Finding
+from cudalock.core.findings import BadInput, Finding
 from cudalock.install.environment import META, prefix_of
 from cudalock.install.prefix import Prefix, is_marked, write_marked
 from cudalock.install.tracking import has_tracked_files

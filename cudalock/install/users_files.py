@@ -17,8 +17,7 @@ import time
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from cudalock.findings import Finding
-from cudalock.install.carrying import link_file, replace_path
+from cudalock.core.findings import Finding
 from cudalock.install.conda_layer import installed_packages
 from cudalock.install.environment import META, prefix_of
 from cudalock.install.manifest import (
@@ -34,6 +33,7 @@ from cudalock.install.manifest import (
 )
 from cudalock.install.prefix import Prefix, make_folder, write_marked
 from cudalock.install.records import normalise
+from cudalock.install.reuse import link_file, replace_path
 from cudalock.lock.model import LockedTarget
 from cudalock.system.files import is_folder
 from cudalock.system.layout import COMMANDS

@@ -11,7 +11,7 @@ from pathlib import Path
 import tomli_w
 
 from cudalock.build.uv_settings import uv_command, uv_environment
-from cudalock.findings import CudalockError
+from cudalock.core.findings import CudalockError
 from cudalock.index.sources import Sources
 from cudalock.install.terminal import run_with_bars
 from cudalock.install.uv_failures import explain_failure

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from cudalock.findings import CudalockError, Finding, Refused, Undetermined
+from cudalock.core.findings import CudalockError, Finding, Refused, Undetermined
+from cudalock.core.redaction import redact
 from cudalock.logs.causes import find_causes
-from cudalock.redaction import redact
 
 _MOST_LINES = 30
 

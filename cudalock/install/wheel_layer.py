@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from cudalock.findings import Finding, Refused, Undetermined
+from cudalock.core.findings import Finding, Refused, Undetermined
 from cudalock.index.cache import index_cache
 from cudalock.install.directories import checksums, screen
 from cudalock.install.options import InstallOptions

@@ -10,15 +10,15 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.libraries import component_of
 from cudalock.cuda.library_names import is_dll
-from cudalock.findings import Finding
+from cudalock.files.storage import replace_file
 from cudalock.host.probe import find_toolkits
 from cudalock.install import dll_hook
 from cudalock.install.prefix import Prefix
 from cudalock.install.records import distributions, owned_files
 from cudalock.lock.model import LockedPackage, LockedTarget
-from cudalock.storage import replace_file
 from cudalock.system import layout, places
 from cudalock.system.files import relative, remove
 

@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cudalock.cuda.cuda_home import gpu_variables
+from cudalock.files.storage import replace_file
 from cudalock.install.activation import package_variables, write_lease_hook
 from cudalock.install.environment import VARIABLES, activated, prefix_of
 from cudalock.install.prefix import Prefix
 from cudalock.install.windows import toolkit_for
 from cudalock.lock.model import LockedTarget
-from cudalock.storage import replace_file
 from cudalock.system import layout
 
 _POWERSHELL = """# Written by cudalock. `deactivate` undoes it.

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from cudalock.core.findings import BadInput, Finding
 from cudalock.cuda.building import ADD_NVCC
-from cudalock.findings import BadInput, Finding
 from cudalock.lock.file import read_lock
 from cudalock.lock.model import DEFAULT_LOCK, ENVIRONMENTS, Toolchain
 

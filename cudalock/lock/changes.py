@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from cudalock.core.redaction import PLACEHOLDER
 from cudalock.lock.graph import packages_of
 from cudalock.lock.model import Lock, LockedPackage, LockedTarget
-from cudalock.redaction import PLACEHOLDER
 
 
 @dataclass(frozen=True, slots=True)

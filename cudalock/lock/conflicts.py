@@ -9,10 +9,10 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from cudalock.findings import BadInput, bad_input
+from cudalock.core.findings import BadInput, bad_input
+from cudalock.files.storage import read_text
 from cudalock.lock.file import ConflictedLock, parse_lock, read_lock
 from cudalock.lock.model import Lock, LockedPackage, LockedTarget
-from cudalock.storage import read_text
 
 # The part that each marker starts. The third is there under git's diff3 style only.
 _MARKERS = {"<<<<<<<": "ours", "=======": "theirs", "|||||||": "base", ">>>>>>>": "all"}

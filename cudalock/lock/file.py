@@ -8,11 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from cudalock.core.findings import SEVERITIES, BadInput, Finding, bad_input
 from cudalock.cuda import compat
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.target import MACHINES, Driver, Gpu, Target
 from cudalock.cuda.values import Capability, CudaVersion, DriverVersion, Glibc, PythonVersion
-from cudalock.findings import SEVERITIES, BadInput, Finding, bad_input
+from cudalock.files.storage import parse_toml, read_text, write_text
 from cudalock.lock.integrity import contents_hash
 from cudalock.lock.model import (
     DEFAULT_INPUTS,
@@ -26,7 +27,6 @@ from cudalock.lock.model import (
     ToolkitArchive,
     needed_names,
 )
-from cudalock.storage import parse_toml, read_text, write_text
 
 _VERSIONS = (1, 2)
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]*"

@@ -13,9 +13,9 @@ from urllib.parse import unquote, urlsplit
 from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.utils import canonicalize_name
 
+from cudalock.core.findings import bad_input
 from cudalock.cuda.values import PythonVersion
-from cudalock.findings import bad_input
-from cudalock.storage import parse_toml, read_text
+from cudalock.files.storage import parse_toml, read_text
 
 Table = Mapping[str, Any]
 Environment = Mapping[str, str]

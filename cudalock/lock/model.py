@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote, urlsplit
 
+from cudalock.core.findings import Finding, bad_input
+from cudalock.core.redaction import server_of
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.target import Target, glibc_of_tag
 from cudalock.cuda.values import Capability, CudaVersion, DriverVersion, Glibc, PythonVersion
-from cudalock.findings import Finding, bad_input
-from cudalock.redaction import server_of
 
 DEFAULT_LOCK = "cudalock.lock"
 DEFAULT_TARGET = "default"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
-from cudalock.findings import bad_input
+from cudalock.core.findings import bad_input
 from cudalock.lock.graph import find_packages, name_in, packages_of, with_dependencies
 from cudalock.lock.integrity import flaws, packages_hash
 from cudalock.lock.model import LockedPackage, LockedTarget

@@ -10,9 +10,9 @@ from functools import cache
 from itertools import islice, takewhile
 from typing import Any
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.building import ADD_NVCC
 from cudalock.cuda.tables import table
-from cudalock.findings import Finding
 from cudalock.logs import dlls, fixes, hardware, installing, libraries, skew
 from cudalock.logs.guesses import CERTAIN_FROM, Error, Guess, Question, guess
 from cudalock.logs.patterns import Hit, Pattern

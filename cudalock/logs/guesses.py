@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cudalock.findings import Finding
+from cudalock.core.findings import Finding
 from cudalock.imports.uses import Use
 from cudalock.logs.tracebacks import Frame, blamed_module, package_of
 

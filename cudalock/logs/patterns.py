@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
+from cudalock.core.redaction import redact
 from cudalock.logs.reading import Piece
-from cudalock.redaction import redact
 
 _MOST_MATCHES = 20
 _LONGEST_LINE = 300

@@ -10,11 +10,11 @@ from urllib.parse import unquote
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from cudalock.core.findings import bad_input
+from cudalock.core.redaction import address_in, redact, with_placeholders
 from cudalock.cuda.conda import conda_family_of, conda_name, pypi_names
 from cudalock.cuda.families import family_of
 from cudalock.cuda.tables import table
-from cudalock.findings import bad_input
-from cudalock.redaction import address_in, redact, with_placeholders
 from cudalock.request.entries import Entry
 from cudalock.request.model import CondaSpec
 from cudalock.request.values import parse_channel

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from cudalock.findings import BadInput, Finding
+from cudalock.core.findings import BadInput, Finding
+from cudalock.core.redaction import is_set
+from cudalock.files.storage import read_text, write_text
 from cudalock.index.condarc import conda_settings
-from cudalock.redaction import is_set
 from cudalock.request.model import Options
-from cudalock.request.sending import Sending, host_of, hosts_in
+from cudalock.request.sent_variables import Sending, host_of, hosts_in
 from cudalock.request.values import parse_host
-from cudalock.storage import read_text, write_text
 from cudalock.system import places
 
 _VARIABLE = "CUDALOCK_SEND_TO"

@@ -10,8 +10,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from packaging.markers import InvalidMarker, Marker
 from packaging.utils import canonicalize_name
 
-from cudalock.findings import BadInput, bad_input
-from cudalock.redaction import address_in, redact, with_placeholders
+from cudalock.core.findings import BadInput, bad_input
+from cudalock.core.redaction import address_in, redact, with_placeholders
 from cudalock.request.entries import HASH_OPTION, Entry
 from cudalock.request.model import Direct
 

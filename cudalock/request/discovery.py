@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from cudalock.findings import Finding, bad_input
-from cudalock.storage import read_text
+from cudalock.core.findings import Finding, bad_input
+from cudalock.files.storage import read_text
 
 DEFAULT_INPUT = "environment.in"
 _USUAL = (

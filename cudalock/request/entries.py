@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from cudalock.findings import Finding, bad_input
+from cudalock.core.findings import Finding, bad_input
+from cudalock.files.snapshot import Snapshot
 from cudalock.request.options import Setting
-from cudalock.snapshot import Snapshot
 
 Ecosystem = Literal["wheels", "conda"]
 Role = Literal["wanted", "constraint", "override", "excluded", "reserved", "member"]

@@ -8,17 +8,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from cudalock.containment import is_inside
-from cudalock.findings import Finding, bad_input
-from cudalock.redaction import redact
+from cudalock.core.findings import Finding, bad_input
+from cudalock.core.redaction import redact
+from cudalock.files.containment import is_inside
+from cudalock.files.storage import MAX_SETTINGS, check_size
 from cudalock.request.entries import HASH_OPTION, Entry, Gathered, Item, Role
+from cudalock.request.formats.pixi import read_pixi
+from cudalock.request.formats.pyproject import is_pyproject, read_pyproject, read_script
+from cudalock.request.formats.script import is_script, script_metadata
 from cudalock.request.options import OPTIONS, Setting
 from cudalock.request.pasted import lines_of_command, read_as
-from cudalock.request.pixi import read_pixi
-from cudalock.request.pyproject import is_pyproject, read_pyproject, read_script
-from cudalock.request.script import is_script, script_metadata
 from cudalock.request.variables import filled_entry, filled_setting, is_remote
-from cudalock.storage import MAX_SETTINGS, check_size
 from cudalock.system import shell
 
 # What the lines of an included file are. The last two are uv's, and come from its settings only.
@@ -134,7 +134,7 @@ def _gather(path: Path, gathered: Gathered, outer: Entry, parents: tuple[str, ..
         take(read_pyproject(text, path, outer, gathered), gathered, parents)
         return
     if is_environment_yml(text):
-        from cudalock.request.environment_yml import read_environment
+        from cudalock.request.formats.environment_yml import read_environment
 
         check_size(path, len(text), MAX_SETTINGS)
         read_environment(text, path, gathered, pip_line)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import unquote
 
-from cudalock.findings import Finding
+from cudalock.core.findings import Finding
 from cudalock.request.entries import Entry
 
 _BUILT_THERE = re.compile(r"([\w.-]+(?:\[.*\])?) *@ *file://(/[^#\s]*)\S*")

@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from cudalock.containment import is_inside, project_root
+from cudalock.core.redaction import redact
+from cudalock.files.containment import is_inside, project_root
+from cudalock.files.storage import parse_toml
 from cudalock.index.files import local_path
 from cudalock.index.source_metadata import listed_requirements, tree_metadata
-from cudalock.redaction import redact
 from cudalock.request.model import Direct, Request
-from cudalock.storage import parse_toml
 
 BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _LIST_NAME = re.compile(r"[\w./-]+\.(?:txt|in)\b")

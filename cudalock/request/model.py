@@ -14,11 +14,11 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from cudalock.core.findings import Finding
+from cudalock.core.redaction import redact
 from cudalock.cuda.target import Gpu
 from cudalock.cuda.values import DriverVersion, Glibc
-from cudalock.findings import Finding
 from cudalock.index.sources import Source
-from cudalock.redaction import redact
 
 _ADDING_UP = (
     "extra_index_urls",

@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.conda import conda_row, is_native
 from cudalock.cuda.tables import table
-from cudalock.findings import Finding
 from cudalock.request.conda_specs import parse_conda_spec
 from cudalock.request.entries import Entry
 from cudalock.request.model import CondaSpec, Options

@@ -12,9 +12,9 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
+from cudalock.core.findings import bad_input
 from cudalock.cuda.target import MACHINES
 from cudalock.cuda.values import Glibc
-from cudalock.findings import bad_input
 from cudalock.index.sources import Scope, Source
 from cudalock.request import values
 from cudalock.request.model import Options

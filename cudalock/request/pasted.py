@@ -7,9 +7,9 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cudalock.core.findings import Finding, bad_input
+from cudalock.core.redaction import redact
 from cudalock.cuda.families import alias_of
-from cudalock.findings import Finding, bad_input
-from cudalock.redaction import redact
 from cudalock.request.entries import Entry
 from cudalock.request.requirements import CUDA_NAMES
 

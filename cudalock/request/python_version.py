@@ -6,9 +6,9 @@ import os
 import re
 from pathlib import Path
 
-from cudalock.containment import project_root
+from cudalock.files.containment import project_root
+from cudalock.files.storage import MAX_SETTINGS, read_text
 from cudalock.request.options import Setting
-from cudalock.storage import MAX_SETTINGS, read_text
 from cudalock.system.files import relative
 
 _SERIES = re.compile(r"(?im)^\s*(?:c?python[-@]?)?(3\.[0-9]+)")

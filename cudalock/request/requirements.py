@@ -8,9 +8,9 @@ import unicodedata
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from cudalock.core.findings import bad_input
+from cudalock.core.redaction import redact
 from cudalock.cuda.families import alias_of
-from cudalock.findings import bad_input
-from cudalock.redaction import redact
 from cudalock.request.entries import Entry
 from cudalock.request.model import Wanted
 from cudalock.request.options import parse_options

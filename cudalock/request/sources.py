@@ -12,8 +12,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from cudalock.core.findings import Finding, bad_input
 from cudalock.cuda.tables import table
-from cudalock.findings import Finding, bad_input
+from cudalock.files.snapshot import Snapshot
 from cudalock.index.condarc import CondaSettings, conda_settings, default_channel
 from cudalock.index.documents import fetch_text
 from cudalock.index.network import Network
@@ -25,11 +26,10 @@ from cudalock.request.files import take
 from cudalock.request.model import Options, Request
 from cudalock.request.options import PLACES, Setting, find_option
 from cudalock.request.reading import read_request, understand
-from cudalock.request.sending import sendings_in, sendings_to
+from cudalock.request.sent_variables import sendings_in, sendings_to
 from cudalock.request.settings.pip import pip_settings
 from cudalock.request.settings.uv import uv_files, uv_variables
 from cudalock.request.values import parse_mirror
-from cudalock.snapshot import Snapshot
 
 _FILES_OF_LINES = ("--constraint", "--overrides", "--excludes")
 _ONLY_FOR_THE_NETWORK = ("keyring", "cert", "client_cert", "proxy", "timeout")

@@ -11,13 +11,13 @@ from urllib.parse import urlsplit
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from cudalock.core.redaction import PLACEHOLDER
 from cudalock.cuda import gpus
 from cudalock.cuda.target import MACHINES, Gpu
 from cudalock.cuda.toolkits import driver_of
 from cudalock.cuda.values import DriverVersion
 from cudalock.index.condarc import with_braces
 from cudalock.index.sources import DEFAULT_INDEX
-from cudalock.redaction import PLACEHOLDER
 
 _SPAN_PART = r"([0-9]{1,9}) *((?:week|wk|day|hour|hr|minute|min|second|sec)s?|[wdhms])"
 _ISO_SPAN = r"p([0-9]+w)?([0-9]+d)?(t([0-9]+h)?([0-9]+m)?([0-9]+s)?)?"

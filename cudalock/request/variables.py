@@ -9,8 +9,8 @@ import os
 import re
 from dataclasses import replace
 
-from cudalock.findings import bad_input
-from cudalock.redaction import UnsetVariable, expand
+from cudalock.core.findings import bad_input
+from cudalock.core.redaction import UnsetVariable, expand
 from cudalock.request.entries import Entry, Gathered
 from cudalock.request.options import PLACES, Setting, find_option
 

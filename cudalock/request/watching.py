@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cudalock.containment import project_root
-from cudalock.findings import CudalockError
+from cudalock.core.findings import CudalockError
+from cudalock.files.containment import project_root
+from cudalock.request.digest import read_as_written
 from cudalock.request.local_projects import BUILD_FILES, folder_of, requirement_files
-from cudalock.request.meaning import read_as_written
 from cudalock.request.model import Options, Request
 from cudalock.request.workspace import workspace_witnesses
 

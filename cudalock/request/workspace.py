@@ -10,8 +10,8 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from cudalock.findings import BadInput
-from cudalock.storage import MAX_SETTINGS, parse_toml, read_text
+from cudalock.core.findings import BadInput
+from cudalock.files.storage import MAX_SETTINGS, parse_toml, read_text
 
 
 def workspace_root(folder: Path) -> Path:

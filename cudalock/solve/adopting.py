@@ -9,10 +9,10 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from cudalock.core.findings import BadInput, Finding
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.families import family_of, is_framework
 from cudalock.cuda.target import Target
-from cudalock.findings import BadInput, Finding
 from cudalock.lock.foreign import ForeignLock, ForeignPackage, find_foreign_lock, read_foreign_lock
 from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.solve.problem import Nearest, Problem

@@ -6,21 +6,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.conda import is_old_channel
 from cudalock.cuda.tables import table
-from cudalock.findings import Finding
 from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.solve.explain.refusal import true_cause
 from cudalock.solve.job import Job
-from cudalock.solve.mend.headers import header_faults
-from cudalock.solve.mend.imports import Project
 from cudalock.solve.pipeline import solve
 from cudalock.solve.problem import Problem
+from cudalock.solve.problem_builder import without_old_channels
 from cudalock.solve.relax import relax, with_wheels
+from cudalock.solve.repair.headers import header_faults
+from cudalock.solve.repair.imports import Project
 from cudalock.solve.session import Session
 from cudalock.solve.sharing import holding_frameworks
 from cudalock.solve.solution import Failure, Result, Solution
-from cudalock.solve.stating import without_old_channels
 
 
 class Attempt(NamedTuple):

@@ -11,10 +11,10 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.tables import table
 from cudalock.cuda.target import Target
-from cudalock.findings import Finding
 from cudalock.index.requirements import parse_declared
 from cudalock.lock.model import LockedPackage
 from cudalock.request.model import Options, Request, Wanted

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from cudalock.core.findings import Finding
 from cudalock.cuda import compat
 from cudalock.cuda.target import is_linux
-from cudalock.findings import Finding
 from cudalock.request.conda_specs import matches_spec
 from cudalock.request.model import CondaSpec
 from cudalock.solve.problem import Problem

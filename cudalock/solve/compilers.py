@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.compilers import could_serve, own_faults
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.libraries import components
 from cudalock.cuda.toolkits import toolkits
-from cudalock.findings import Finding
 from cudalock.request.model import Wanted
 from cudalock.solve.completion import holding
 from cudalock.solve.problem import Problem

@@ -8,15 +8,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cudalock.findings import Finding
+from cudalock.core.findings import Finding
+from cudalock.files.snapshot import Snapshot
 from cudalock.lock.foreign import ForeignLock
 from cudalock.lock.model import LockedTarget
+from cudalock.request.digest import legacy_hash, read_as_written
 from cudalock.request.discovery import find_input
-from cudalock.request.meaning import legacy_hash, read_as_written
 from cudalock.request.model import Options, Request
 from cudalock.request.options import lasting_flags, parse_flags
 from cudalock.request.sources import Configured, read_configured
-from cudalock.snapshot import Snapshot
 from cudalock.solve.problem import MAX_ROUNDS
 from cudalock.solve.solution import Solution
 

@@ -7,17 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
+from cudalock.core.findings import Finding, Refused, by_severity
+from cudalock.core.redaction import redact
 from cudalock.cuda.audit import audit
 from cudalock.cuda.building import compiled_for
 from cudalock.cuda.runs_on import architectures, lowest_driver
 from cudalock.cuda.target import Target
 from cudalock.cuda.values import Arch, PythonVersion
-from cudalock.findings import Finding, Refused, by_severity
 from cudalock.index.channels import Record, spec_name
 from cudalock.index.files import Origin, local_path
 from cudalock.index.requirements import parse_declared
 from cudalock.lock.model import CondaFacts, LockedPackage, LockedTarget, RunsOn, needed_names
-from cudalock.redaction import redact
 from cudalock.solve.build_requirements import locked_requirements
 from cudalock.solve.compat import compat_lines
 from cudalock.solve.explain.annotation import Annotation

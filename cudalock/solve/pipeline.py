@@ -9,16 +9,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from cudalock.core.findings import Refused
 from cudalock.cuda.families import is_framework
-from cudalock.findings import Refused
 from cudalock.solve.audit import fatal_flaws
-from cudalock.solve.binaries import with_binaries, with_pinned_binaries
 from cudalock.solve.compilers import with_late_toolchain, with_ptxas
 from cudalock.solve.completion import complete, prepare
 from cudalock.solve.problem import Problem
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Failure, Result, Solution
 from cudalock.solve.torch_indexes import search_with_variants
+from cudalock.solve.vendor_wheels import with_binaries, with_pinned_binaries
 
 
 def solve(session: Session, problem: Problem) -> Result:

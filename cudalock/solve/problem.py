@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.lines import CudaLine
 from cudalock.cuda.target import Driver, Target
 from cudalock.cuda.values import PythonVersion
-from cudalock.findings import Finding
 from cudalock.index.files import File
 from cudalock.lock.model import LockedPackage, LockedTarget, Toolchain
 from cudalock.request.model import Request, Wanted

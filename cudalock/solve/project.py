@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from cudalock.findings import CudalockError, Finding, Refused, bad_input, by_severity
+from cudalock.core.findings import CudalockError, Finding, Refused, bad_input, by_severity
 from cudalock.index.sources import Source
 from cudalock.lock.conflicts import read_pins
 from cudalock.lock.graph import find_packages
@@ -16,10 +16,10 @@ from cudalock.request.options import Setting
 from cudalock.request.sources import channel_sources
 from cudalock.solve.adopting import earlier_lock, keeping_versions, what_moved
 from cudalock.solve.job import Job, completed, trusted_before
+from cudalock.solve.problem_builder import state_problem
 from cudalock.solve.sharing import hardest_first, preferring
 from cudalock.solve.sourcing import sources_for
 from cudalock.solve.stages import lock_target
-from cudalock.solve.stating import state_problem
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -8,8 +8,8 @@ from datetime import date
 
 from packaging.specifiers import SpecifierSet
 
+from cudalock.core.findings import bad_input
 from cudalock.cuda.values import PythonVersion
-from cudalock.findings import bad_input
 from cudalock.solve.tags import full_version
 
 _OLDEST_MINOR = 6

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from cudalock.core.findings import Finding, Refused
 from cudalock.cuda.constraints import cuda_line
 from cudalock.cuda.families import alias_of
 from cudalock.cuda.libraries import first_wheels
 from cudalock.cuda.lines import CudaLine, cuda_lines
 from cudalock.cuda.toolkits import toolkits
-from cudalock.findings import Finding, Refused
 from cudalock.solve.layers import resolve
 from cudalock.solve.problem import Problem, Setting
 from cudalock.solve.ranking import best, is_good_enough

@@ -12,12 +12,12 @@ from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
 from packaging.version import Version
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.conda import abi_flag_of
 from cudalock.cuda.constraints import Demand, cuda_line, toolkit_release
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.target import Target
 from cudalock.cuda.values import CudaVersion, PythonVersion
-from cudalock.findings import Finding
 from cudalock.imports.walk import Place
 from cudalock.index.channels import Record
 from cudalock.index.files import File, Origin

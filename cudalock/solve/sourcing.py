@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cudalock.containment import is_inside, project_root
+from cudalock.core.findings import Finding
 from cudalock.cuda.families import meanings
 from cudalock.cuda.tables import table
 from cudalock.cuda.target import Target
-from cudalock.findings import Finding
+from cudalock.files.containment import is_inside, project_root
 from cudalock.index.finder import Finder
 from cudalock.index.sources import Source, Sources
 from cudalock.request.model import Request

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from cudalock.findings import CudalockError, Finding, Refused
+from cudalock.core.findings import CudalockError, Finding, Refused
+from cudalock.core.redaction import redact
 from cudalock.imports.compiling import headers_at_run_time
 from cudalock.imports.project import read_project
 from cudalock.imports.tree import Tree
@@ -16,11 +17,10 @@ from cudalock.index.page_cache import Freshness
 from cudalock.lock.file import with_contents_hash
 from cudalock.lock.integrity import packages_hash
 from cudalock.lock.model import LockedTarget
-from cudalock.redaction import redact
-from cudalock.request.meaning import input_hash
+from cudalock.request.digest import input_hash
 from cudalock.request.model import Request
 from cudalock.request.options import lasting_flags
-from cudalock.request.sending import variables_sent, written_addresses
+from cudalock.request.sent_variables import variables_sent, written_addresses
 from cudalock.solve.attempts import Attempts
 from cudalock.solve.explain.annotation import Annotation, notes_on, with_held_back
 from cudalock.solve.explain.nodes import limiting_nodes
@@ -28,14 +28,14 @@ from cudalock.solve.explain.refusal import explain_refusal
 from cudalock.solve.explain.relaxed import relaxed_finding
 from cudalock.solve.job import Job
 from cudalock.solve.locking import to_lock
-from cudalock.solve.mend.imports import Project
-from cudalock.solve.mend.mending import mend
 from cudalock.solve.pipeline import solve
 from cudalock.solve.problem import Problem
+from cudalock.solve.problem_builder import as_wheels
+from cudalock.solve.repair.imports import Project
+from cudalock.solve.repair.mending import mend
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Failure, Solution
 from cudalock.solve.sourcing import source_findings, sources_for
-from cudalock.solve.stating import as_wheels
 from cudalock.solve.targeting import hosts_of
 from cudalock.system.files import relative
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
+from cudalock.core.findings import Finding, Refused, Undetermined, bad_input
 from cudalock.cuda import toolkits
 from cudalock.cuda.gpus import generation_of, is_arm_only, newest_driver
 from cudalock.cuda.target import MACHINES, Driver, Gpu, Target, can_have_gpus, is_linux
 from cudalock.cuda.values import Glibc, PythonVersion
-from cudalock.findings import Finding, Refused, Undetermined, bad_input
 from cudalock.host.model import DEFAULT_GLIBC, Host
 from cudalock.host.nodes import compress
 from cudalock.host.probe import current_platform, probe_host

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.building import gcc_for
 from cudalock.cuda.conda import conda_row
 from cudalock.cuda.families import is_framework
@@ -15,16 +16,15 @@ from cudalock.cuda.tables import table
 from cudalock.cuda.target import is_windows
 from cudalock.cuda.values import CudaVersion, Glibc
 from cudalock.evidence.conda_record import leading_numbers
-from cudalock.findings import Finding
 from cudalock.index.http import FetchFailed, network_error
 from cudalock.index.vendors import Vendors
 from cudalock.lock.model import Toolchain, ToolkitArchive
 from cudalock.request.model import CondaSpec, Request, Wanted
 from cudalock.request.sources import vendors_root
-from cudalock.solve.binaries import unreachable
 from cudalock.solve.problem import Problem
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Solution
+from cudalock.solve.vendor_wheels import unreachable
 
 _ORIGIN = "the toolchain"
 _FIRST_WITHOUT_CRYPT = (3, 9)  # the Python.h of earlier ones includes crypt.h

@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from packaging.version import Version
 
+from cudalock.core.findings import Finding, Undetermined
+from cudalock.core.redaction import redact
 from cudalock.cuda.families import torch_index_leader, torch_index_packages
 from cudalock.cuda.lines import is_usable
 from cudalock.cuda.toolkits import toolkits
 from cudalock.cuda.values import CudaVersion
 from cudalock.evidence.distribution import Distribution
-from cudalock.findings import Finding, Undetermined
 from cudalock.index.http import FetchFailed, network_error
 from cudalock.index.requirements import parse_declared
-from cudalock.redaction import redact
 from cudalock.request.sources import torch_index_root
 from cudalock.solve.problem import Problem, Setting
 from cudalock.solve.ranking import other_variants, rank

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cudalock.findings import Finding
+from cudalock.core.findings import Finding
 from cudalock.verify.driver import WorkingGpu
 from cudalock.verify.process import StepResult
 from cudalock.verify.report import Benchmark, Report

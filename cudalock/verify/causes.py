@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cudalock.findings import Finding
+from cudalock.core.findings import Finding
 from cudalock.verify.signatures import UNRECOGNISED
 
 # What a missing file or package can look like to the code that wanted it.

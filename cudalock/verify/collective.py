@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from cudalock.findings import Finding
+from cudalock.core.findings import Finding
 from cudalock.verify.driver import VISIBLE, WorkingGpu
 from cudalock.verify.report import Report
 from cudalock.verify.signatures import diagnose

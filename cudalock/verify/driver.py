@@ -7,9 +7,9 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cudalock.core.findings import Finding, errors
 from cudalock.cuda.target import Gpu
 from cudalock.cuda.values import Capability
-from cudalock.findings import Finding, errors
 from cudalock.host.model import Host
 from cudalock.system import driver as advice
 from cudalock.verify.process import Runner, StepResult

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
+from cudalock.core.findings import Finding, errors
 from cudalock.cuda.target import Target
 from cudalock.doctor.environment import find_environment
 from cudalock.doctor.examination import examine_packages
 from cudalock.doctor.installation import Installation
-from cudalock.findings import Finding, errors
 from cudalock.lock.model import LockedTarget
 from cudalock.verify.report import Report
 from cudalock.verify.subject import Subject

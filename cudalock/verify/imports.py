@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cudalock.core.findings import Finding
 from cudalock.doctor.imports import InstalledModules
-from cudalock.findings import Finding
 from cudalock.imports import table
 from cudalock.imports.errors import failed_use
 from cudalock.imports.project import ProjectUses, read_project
@@ -20,7 +20,7 @@ from cudalock.imports.walk import Place, is_patched
 from cudalock.lock.graph import packages_of
 from cudalock.lock.model import LockedTarget
 from cudalock.request.model import Options
-from cudalock.solve.revisiting import Revisit
+from cudalock.solve.runtime_fixes import Revisit
 from cudalock.verify.frameworks import FRAMEWORKS
 from cudalock.verify.process import Runner, StepResult
 from cudalock.verify.report import Report

@@ -13,6 +13,7 @@ from cudalock.binary.archive import DamagedFile
 from cudalock.binary.dynamic import Dynamic
 from cudalock.binary.fatbin import Fatbin, find_fatbins
 from cudalock.binary.pe import Dll
+from cudalock.core.findings import Finding, Severity
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.kernels import describe_code, ptx_runs, sass_runs
 from cudalock.cuda.target import Driver, Gpu
@@ -20,7 +21,6 @@ from cudalock.cuda.toolkits import toolkit_of_ptx
 from cudalock.cuda.values import Arch, Capability
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.packages import Package
-from cudalock.findings import Finding, Severity
 from cudalock.verify.driver import VISIBLE, WorkingGpu
 from cudalock.verify.process import StepResult
 from cudalock.verify.report import Check, Status

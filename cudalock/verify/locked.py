@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cudalock.core.findings import errors
 from cudalock.cuda.audit import audit
 from cudalock.cuda.target import Driver, Gpu
-from cudalock.findings import errors
 from cudalock.install.losses import locked_losses
 from cudalock.install.prefix import Prefix
 from cudalock.lock.model import LockedTarget

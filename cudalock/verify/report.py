@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from cudalock.findings import Finding, Refused, Undetermined
+from cudalock.core.findings import Finding, Refused, Undetermined
 
 Status = Literal["passed", "failed", "not-run"]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from dataclasses import replace
 
-from cudalock.findings import Finding
+from cudalock.core.findings import Finding
 from cudalock.logs.causes import Cause, find_causes
 from cudalock.verify.process import StepResult
 

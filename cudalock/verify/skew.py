@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from cudalock.core.findings import Finding
 from cudalock.doctor.imports import InstalledModules
-from cudalock.findings import Finding
 from cudalock.imports import table
 from cudalock.imports.errors import failed_use
 from cudalock.imports.uses import Use
 from cudalock.imports.walk import Break, Place
-from cudalock.solve.revisiting import Revisit
+from cudalock.solve.runtime_fixes import Revisit
 from cudalock.verify.process import StepResult
 from cudalock.verify.signatures import UNRECOGNISED, diagnose
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.families import family_of
 from cudalock.cuda.target import Gpu
-from cudalock.findings import Finding
 from cudalock.verify.subject import Subject
 
 _TRITON = ("triton", "pytorch-triton")

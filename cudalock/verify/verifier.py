@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from cudalock.core.findings import CudalockError, Finding, bad_input, by_severity, errors
 from cudalock.cuda.values import PythonVersion
 from cudalock.doctor.imports import InstalledModules
 from cudalock.doctor.installation import Installation
-from cudalock.findings import CudalockError, Finding, bad_input, by_severity, errors
 from cudalock.host.model import Host
 from cudalock.host.probe import probe_host
 from cudalock.install.environment import activated

@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.values import Capability
 from cudalock.doctor.installation import Installation
-from cudalock.findings import Finding
 from cudalock.verify.batch import Batch
 from cudalock.verify.benchmarks import record_benchmarks
 from cudalock.verify.driver import VISIBLE, WorkingGpu

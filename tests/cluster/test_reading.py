@@ -2,8 +2,8 @@
 
 import pytest
 
-from cudalock.cluster.sinfo import Node, count_gpus
-from cudalock.cluster.srun_errors import read_failure
+from cudalock.commands.cluster.sinfo import Node, count_gpus
+from cudalock.commands.cluster.srun_errors import read_failure
 
 
 @pytest.mark.parametrize(

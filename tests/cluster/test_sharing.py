@@ -9,8 +9,8 @@ import time
 import pytest
 
 from cudalock.cli.slurm import print_table
-from cudalock.cluster.merging import merge
-from cudalock.cluster.slurm import Answer
+from cudalock.commands.cluster.merging import merge
+from cudalock.commands.cluster.slurm import Answer
 from cudalock.host.nodes import compress, expand
 from support.conda import conda_package, python_package
 from support.wheels import make_wheel

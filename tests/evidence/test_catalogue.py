@@ -8,6 +8,7 @@ from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.tables import read_data, table
 from cudalock.evidence.catalogue import catalogued, filename_of
 from support.gpu_wheels import NEW, OLD, torch_wheel
+from tools import catalogue as catalogue_tool
 
 
 def shipped(name):
@@ -15,7 +16,7 @@ def shipped(name):
 
 
 def update(machine, *arguments, **env):
-    command = [sys.executable, "-m", "cudalock.cli.catalogue", "catalogue", *arguments]
+    command = [sys.executable, catalogue_tool.__file__, "catalogue", *arguments]
     subprocess.run(command, cwd=machine.folder, env={**machine.env, **env}, check=True)
     return (machine.folder / "catalogue" / filename_of(arguments[0])).read_text().splitlines()
 

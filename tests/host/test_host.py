@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from cudalock.findings import BadInput
+from cudalock.core.findings import BadInput
 from cudalock.host.profile import load_profiles
 
 A100 = ("NVIDIA A100-SXM4-80GB", "8.0")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cudalock.findings import Refused
+from cudalock.core.findings import Refused
 from cudalock.install.environment import activated
 from support.wheels import make_wheel
 

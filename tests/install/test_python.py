@@ -10,11 +10,11 @@ import pytest
 
 from cudalock.build.conda_python import fetch_interpreter
 from cudalock.build.interpreters import find_interpreter, probe_interpreter
+from cudalock.core.redaction import redact
 from cudalock.cuda.values import PythonVersion
 from cudalock.host.probe import current_platform
 from cudalock.index.condarc import conda_settings
 from cudalock.index.network import Network
-from cudalock.redaction import redact
 from support.locks import THIS_PYTHON
 
 REAL = os.path.realpath(sys.executable)

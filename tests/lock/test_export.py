@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+from cudalock.core.findings import BadInput
 from cudalock.cuda.target import Gpu
 from cudalock.cuda.values import Capability
-from cudalock.findings import BadInput
-from cudalock.lock.export import FORMATS, format_for, render
+from cudalock.files.storage import parse_toml
+from cudalock.lock.exports.formats import FORMATS, format_for, render
 from cudalock.lock.file import read_lock, write_lock
 from cudalock.lock.model import Lock
-from cudalock.storage import parse_toml
 from support.locks import lock_packages, locked_file, locked_target, make_sdist
 from support.wheels import make_wheel
 

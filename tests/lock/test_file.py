@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from cudalock.findings import BadInput
+from cudalock.core.findings import BadInput
 from cudalock.lock.file import dumps, read_lock
 
 VERSION_1 = Path(__file__).with_name("version-1.lock")

@@ -1,6 +1,6 @@
 import pytest
 
-from cudalock.findings import BadInput
+from cudalock.core.findings import BadInput
 from cudalock.request.model import Options
 from cudalock.request.reading import read_request
 

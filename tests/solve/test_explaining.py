@@ -2,7 +2,7 @@
 
 import pytest
 
-from cudalock.findings import Undetermined
+from cudalock.core.findings import Undetermined
 from cudalock.solve.job import Job
 from cudalock.solve.project import solve_project
 from support.gpu_wheels import extension_wheel

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cudalock.findings import Undetermined
+from cudalock.core.findings import Undetermined
 from cudalock.request.options import parse_flags
 from cudalock.solve.job import Job
 from cudalock.solve.project import solve_project

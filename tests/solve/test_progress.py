@@ -6,7 +6,7 @@ import time
 import pytest
 from uv import find_uv_bin
 
-from cudalock.findings import Refused
+from cudalock.core.findings import Refused
 from cudalock.index.sources import public_index
 from cudalock.request.model import Options
 from cudalock.solve.job import Job

@@ -8,9 +8,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from cudalock.findings import BadInput
+from cudalock.core.findings import BadInput
+from cudalock.files.storage import MAX_SETTINGS, parse_toml, read_text
 from cudalock.index.credentials import Login
-from cudalock.storage import MAX_SETTINGS, parse_toml, read_text
 from cudalock.system import places
 
 

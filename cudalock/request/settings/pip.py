@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cudalock.findings import Finding, bad_input
+from cudalock.core.findings import Finding, bad_input
 from cudalock.request.entries import Item
 from cudalock.request.options import Setting
 from cudalock.system import places

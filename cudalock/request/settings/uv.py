@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from cudalock.findings import Finding, bad_input
+from cudalock.core.findings import Finding, bad_input
+from cudalock.files.storage import MAX_SETTINGS, parse_toml, read_text
 from cudalock.index.sources import FLAT_INDEX
 from cudalock.request.entries import Entry, Item, Layer, Role
 from cudalock.request.options import Setting
 from cudalock.request.settings.logins import named_login
 from cudalock.request.workspace import workspace_root
-from cudalock.storage import MAX_SETTINGS, parse_toml, read_text
 from cudalock.system import places
 from cudalock.system.files import relative
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from cudalock.findings import Finding
+from cudalock.core.findings import Finding
 from cudalock.index.channels import Channels
 from cudalock.index.condarc import default_channel
 from cudalock.index.network import Network
-from cudalock.index.rattler_process import Rattler
+from cudalock.index.rattler.process import Rattler
 from cudalock.request.sources import channel_names
 from cudalock.solve.problem import Problem
 

@@ -11,6 +11,8 @@ from urllib.parse import unquote
 
 from packaging.specifiers import SpecifierSet
 
+from cudalock.core.findings import Finding, Undetermined, errors
+from cudalock.core.redaction import redact
 from cudalock.cuda.conda import (
     allows,
     conda_bounds,
@@ -30,9 +32,7 @@ from cudalock.cuda.target import Target
 from cudalock.cuda.toolkits import toolkits
 from cudalock.cuda.values import CudaVersion
 from cudalock.evidence.conda_store import CondaEvidence
-from cudalock.findings import Finding, Undetermined, errors
 from cudalock.index.channels import Channels, Record, VirtualPackage, spec_name, system_packages
-from cudalock.redaction import redact
 from cudalock.request.model import CondaSpec
 from cudalock.solve.problem import Problem, Setting, Strictness
 from cudalock.solve.solution import CondaLayer

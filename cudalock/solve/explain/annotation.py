@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from cudalock.findings import Finding
+from cudalock.core.findings import Finding
 from cudalock.solve.compat import compat_findings
 from cudalock.solve.compilers import late_compiler_findings
-from cudalock.solve.explain.binaries import notes_on_binaries
 from cudalock.solve.explain.cpu_builds import cpu_wheels
 from cudalock.solve.explain.held_back import HeldBack
 from cudalock.solve.explain.notes import notes_on_conda, notes_on_wheels
+from cudalock.solve.explain.vendor_wheels import notes_on_binaries
 from cudalock.solve.problem import Problem
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Solution

@@ -7,10 +7,10 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.conda import conda_name, conda_row, cuda_markers
 from cudalock.cuda.tables import table
 from cudalock.cuda.values import Glibc
-from cudalock.findings import Finding
 from cudalock.imports.table import likely_meant
 from cudalock.index.channels import spec_name
 from cudalock.request.model import CondaSpec

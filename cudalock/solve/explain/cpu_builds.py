@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from cudalock.core.findings import Finding, Undetermined
 from cudalock.cuda import toolkits
 from cudalock.cuda.conda import conda_row
 from cudalock.cuda.families import family_of
 from cudalock.cuda.lines import is_usable
 from cudalock.evidence.names import cuda_of_name
-from cudalock.findings import Finding, Undetermined
 from cudalock.imports.table import has_no_gpu_twin
 from cudalock.index.channels import Channels
 from cudalock.index.http import CONNECTIONS

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from packaging.version import Version
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.values import Glibc
-from cudalock.findings import Finding
 from cudalock.request.model import CondaSpec, Wanted
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
+from cudalock.core.findings import Finding, Undetermined
 from cudalock.cuda import compat
 from cudalock.cuda.families import family_of, is_framework, torch_index_leader
 from cudalock.evidence.distribution import Distribution
-from cudalock.findings import Finding, Undetermined
 from cudalock.request.sources import torch_index_root
 from cudalock.solve.chains import describe_edge, describe_need
 from cudalock.solve.explain.blockers import DEEPEST, blocking_need, preference_for

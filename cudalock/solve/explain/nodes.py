@@ -7,9 +7,9 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from cudalock.core.findings import Finding, Undetermined
 from cudalock.cuda.families import family_of
 from cudalock.cuda.target import Target
-from cudalock.findings import Finding, Undetermined
 from cudalock.host.model import DEFAULT_GLIBC, Host
 from cudalock.host.nodes import compress
 from cudalock.solve.explain.what_if import solved

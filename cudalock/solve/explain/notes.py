@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.building import recipe_of
 from cudalock.cuda.compilers import compiler_findings
 from cudalock.cuda.families import TRITON_PORT, meanings
 from cudalock.cuda.fit import fit
 from cudalock.cuda.target import is_windows
-from cudalock.findings import Finding
 from cudalock.index.channels import Channels
 from cudalock.index.requirements import declared_extras
 from cudalock.solve.explain.cpu_builds import cpu_conda_packages

@@ -6,8 +6,8 @@ import contextlib
 from collections import Counter
 from dataclasses import replace
 
+from cudalock.core.findings import CudalockError, Finding, Refused, Undetermined
 from cudalock.cuda.fit import USE_WSL
-from cudalock.findings import CudalockError, Finding, Refused, Undetermined
 from cudalock.solve.explain.diagnosis import Diagnosis
 from cudalock.solve.explain.remedies import Remedies
 from cudalock.solve.explain.what_if import DRIVER_CODES, newer_drivers, try_solving

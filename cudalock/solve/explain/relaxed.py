@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from cudalock.findings import Finding
+from cudalock.core.findings import Finding
 from cudalock.request.model import Request
 from cudalock.solve.lines import broken_lines
 from cudalock.solve.pythons import allowed_pythons

@@ -9,11 +9,11 @@ from dataclasses import replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from cudalock.core.findings import Undetermined
 from cudalock.cuda import compat
 from cudalock.cuda.families import TRITON_PORT, meanings
 from cudalock.cuda.fit import USE_WSL, fit
 from cudalock.cuda.target import is_windows
-from cudalock.findings import Undetermined
 from cudalock.request.model import CondaSpec, Wanted
 from cudalock.solve.explain.diagnosis import Diagnosis
 from cudalock.solve.explain.what_if import DRIVER_CODES, newer_drivers, solved, solved_with_compat

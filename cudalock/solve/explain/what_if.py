@@ -6,11 +6,11 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
+from cudalock.core.findings import Undetermined
 from cudalock.cuda import compat, toolkits
 from cudalock.cuda.gpus import newest_driver
 from cudalock.cuda.target import Target
 from cudalock.cuda.values import DriverVersion
-from cudalock.findings import Undetermined
 from cudalock.solve.compat import releases_for
 from cudalock.solve.pipeline import solve
 from cudalock.solve.problem import Problem

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from packaging.version import Version
 
+from cudalock.core.findings import Finding, errors
 from cudalock.cuda.families import family_of
 from cudalock.cuda.fit import fit
 from cudalock.evidence.distribution import Distribution
-from cudalock.findings import Finding, errors
 from cudalock.imports.table import likely_meant
 from cudalock.request.model import Wanted
 from cudalock.solve.audit import Flaw, fatal_flaws

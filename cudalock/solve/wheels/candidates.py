@@ -12,6 +12,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import Specifier
 from packaging.utils import canonicalize_name
 
+from cudalock.core.findings import Finding, errors
+from cudalock.core.lazy import Lazy
 from cudalock.cuda.building import recipe_of
 from cudalock.cuda.constraints import constraints, toolkit_release
 from cudalock.cuda.evidence import UNKNOWN_TORCH, Evidence
@@ -21,9 +23,7 @@ from cudalock.cuda.libraries import runtime_components
 from cudalock.cuda.lines import line_mismatch
 from cudalock.cuda.target import is_windows
 from cudalock.evidence.distribution import Distribution
-from cudalock.findings import Finding, errors
 from cudalock.index.requirements import declared_extras, is_for_an_extra, parse_declared
-from cudalock.lazy import Lazy
 from cudalock.request.model import Wanted
 from cudalock.solve.problem import Problem, Setting, Strictness, applies
 from cudalock.solve.solution import Need

@@ -14,9 +14,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from cudalock.build.unpacking import copy_sources, unpack
+from cudalock.core.findings import BadInput, Finding, Refused, bad_input
 from cudalock.cuda.target import Target
 from cudalock.evidence.distribution import Distribution
-from cudalock.findings import BadInput, Finding, Refused, bad_input
 from cudalock.index.bulk import SourcesAndData
 from cudalock.index.filenames import Filename, parse_filename
 from cudalock.index.files import File, Origin, local_path

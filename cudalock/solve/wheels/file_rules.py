@@ -9,12 +9,12 @@ from datetime import date, timedelta
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.constraints import Demand
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.families import family_of, is_placeholder
 from cudalock.cuda.target import is_windows
 from cudalock.evidence.distribution import Distribution
-from cudalock.findings import Finding
 from cudalock.imports.table import published_elsewhere
 from cudalock.solve.problem import Problem, Setting
 from cudalock.solve.solution import Need

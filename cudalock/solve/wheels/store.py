@@ -13,9 +13,10 @@ from types import TracebackType
 
 from packaging.version import Version
 
+from cudalock.core.findings import Undetermined
+from cudalock.core.lazy import Lazy
 from cudalock.evidence.conda_store import CondaEvidence
 from cudalock.evidence.distribution import Distribution
-from cudalock.findings import Undetermined
 from cudalock.index.cache import index_cache
 from cudalock.index.filenames import Filename, parse_filename, split_label
 from cudalock.index.files import Content, File
@@ -24,7 +25,6 @@ from cudalock.index.http import CONNECTIONS, Http
 from cudalock.index.page_cache import Freshness
 from cudalock.index.sources import Sources
 from cudalock.index.vendors import Vendors
-from cudalock.lazy import Lazy
 from cudalock.solve.problem import Binary
 from cudalock.solve.wheels.releases import ByVersion
 

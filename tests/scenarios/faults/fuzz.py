@@ -17,16 +17,17 @@ import atheris
 
 with atheris.instrument_imports(include=["cudalock"]):
     import cudalock.request.environment_yml  # noqa: F401
+
     from cudalock.binary.archive import Archive, DamagedFile
     from cudalock.binary.dynamic import read_dynamic
     from cudalock.binary.fatbin import find_fatbins
+    from cudalock.core.findings import CudalockError
     from cudalock.evidence.scan import baseline, scan_whole
-    from cudalock.findings import CudalockError
     from cudalock.index.metadata import wheel_metadata
-    from cudalock.lock.export import FORMATS, render
+    from cudalock.lock.exports.formats import FORMATS, render
     from cudalock.lock.file import dumps, read_lock
     from cudalock.lock.integrity import flaws
-    from cudalock.request.meaning import input_hash, read_as_written
+    from cudalock.request.digest import input_hash, read_as_written
     from cudalock.request.model import Options
     from cudalock.request.reading import read_request
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from cudalock.build.unpacking import unpack
-from cudalock.findings import Refused
+from cudalock.core.findings import Refused
 from support.conda import conda_package
 from support.locks import lock_packages, locked_file
 from support.wheels import make_wheel

@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from cudalock.redaction import redact
+from cudalock.core.redaction import redact
 from support.conda import conda_package, python_package
 from support.locks import make_sdist
 from support.wheels import make_wheel

@@ -1,0 +1,211 @@
+"""The whole of `add` and `remove`: edit the inputs in memory, solve, and only then save them."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import yaml
+
+from cudalock.commands.edit import environment_yml, lines, pyproject
+from cudalock.commands.edit.requirements import Addition, name_of
+from cudalock.commands.edit.transaction import solve_and_save
+from cudalock.core.findings import BadInput, CudalockError, Finding, Refused, bad_input
+from cudalock.cuda.conda import conda_name
+from cudalock.cuda.values import PythonVersion
+from cudalock.files.storage import is_stream, with_unix_line_ends
+from cudalock.host.probe import current_platform
+from cudalock.lock.conflicts import read_pins
+from cudalock.lock.graph import find_packages
+from cudalock.lock.parts import as_flag
+from cudalock.request.discovery import DEFAULT_INPUT, has_input, is_configured
+from cudalock.request.files import is_environment_yml
+from cudalock.request.formats.pyproject import is_pyproject
+from cudalock.request.model import CondaSpec, Options, Request, Wanted
+from cudalock.request.options import lasting_flags, parse_flags
+from cudalock.request.pasted import lines_of_command, pep_440_of, read_as
+from cudalock.request.reading import EmptyInput
+from cudalock.request.sent_variables import hosts_in
+from cudalock.solve.job import Job, completed
+from cudalock.solve.project import Solved, solve_project
+from cudalock.solve.pythons import allowed_pythons
+
+
+def add_packages(job: Job, words: Sequence[str], part: str) -> list[Solved]:
+    """Add requirements to the input, and solve. `part` is empty, or as `group:dev`."""
+    command = words[0] if len(words) == 1 else shlex.join(words)
+    added = lines_of_command(command, "add") or [word.strip() for word in words]
+    for line in added:
+        if not line or not line.isprintable() or " #" in line or line.startswith("#"):
+            raise bad_input(f"{line!r} is not a requirement")
+    job = replace(job, flags=job.flags.over(Options(send_to=hosts_in(added))))
+    return solve_and_save(job, partial(_add, added=added, part=part))
+
+
+def remove_packages(job: Job, names: Sequence[str], part: str) -> list[Solved]:
+    """Take packages out of one part of the input, or out of all of it, and solve."""
+    return solve_and_save(job, partial(_remove, names=names, part=part))
+
+
+def _add(job: Job, added: Sequence[str], part: str) -> list[Solved]:
+    job, request = _with_inputs(job, part)
+    machines = _machines(job)
+    notes = []
+    on_refusal = []
+    for line in added:
+        holders = [] if part else _files_with(request, name_of(line))
+        path = next(iter(holders), job.inputs[0])
+        text = job.files.text(path)
+        is_conda = is_environment_yml(with_unix_line_ends(text)) or job.flags.ecosystem == "conda"
+        if not is_conda and (standard := pep_440_of(line)):
+            notes.append(read_as(line, [standard]))
+            line = standard
+        addition = Addition(line, machines)
+        if not (part or holders) and (listing := _dynamic_list(path, text, addition)):
+            path = listing
+            text = job.files.text(path)
+        job.files.edit(path, _added(path, text, addition, part))
+        if not is_pyproject(path, text) and not is_conda and lines.keeps_hashes(text, addition):
+            on_refusal.append(_old_hashes(path, addition))
+    with _saying_that_nothing_changed(on_refusal):
+        results = solve_project(job)
+        if part and all(_lacks(solved, part) for solved in results):
+            left_out = (f for f in results[0].findings if f.code == "part-left-out")
+            raise Refused(*(replace(finding, severity="error") for finding in left_out))
+    return [replace(solved, findings=[*notes, *solved.findings]) for solved in results]
+
+
+def _remove(job: Job, names: Sequence[str], part: str) -> list[Solved]:
+    job, request = _with_inputs(job, part, may_create=False)
+    inputs = ", ".join(map(str, job.inputs))
+    for name in map(name_of, names):
+        before = job.files.edits.copy()
+        for spelling in dict.fromkeys([name, conda_name(name)]):
+            for path in dict.fromkeys([*job.inputs, *_files_with(request, spelling)]):
+                job.files.edit(path, _removed(path, job.files.text(path), spelling, part))
+        if job.files.edits == before:
+            where = as_flag(part) if part else inputs
+            raise bad_input(f"{name} is not listed in {where}", _hint(job, request, name))
+    with _saying_that_nothing_changed():
+        try:
+            return solve_project(job)
+        except EmptyInput:
+            fix = "first add the package that takes its place"
+            raise bad_input(f"{inputs} would then ask for no package", fix) from None
+
+
+@contextlib.contextmanager
+def _saying_that_nothing_changed(on_refusal: Sequence[Finding] = ()) -> Iterator[None]:
+    try:
+        yield
+    except CudalockError as error:
+        if isinstance(error, Refused):
+            error.findings = (*error.findings, *on_refusal)
+        note = Finding("input-chosen", "note", "the input and the lock are as they were")
+        error.findings = (*error.findings, note)
+        raise
+
+
+def _old_hashes(path: Path, addition: Addition) -> Finding:
+    message = f"{path} lists hashes for {addition.name}, and they fit no other version"
+    line = shlex.quote(f"{addition.line} --hash=sha256:...")
+    return Finding("input-chosen", "note", message, f"give the new ones: cudalock add {line}")
+
+
+def _hint(job: Job, request: Request | None, name: str) -> str:
+    """Say what to do about a name that cannot be removed, since it is not listed."""
+    if any(find_packages(target, name) for target in read_pins(job.lock_path).lock.targets):
+        return f"`cudalock why {name}` shows what brings it in"
+    close = difflib.get_close_matches(name, map(name_of, request.lines if request else ()), n=1)
+    return f"did you mean {close[0]}?" if close and close != [name] else ""
+
+
+def _lacks(solved: Solved, part: str) -> bool:
+    is_left_out = any(finding.code == "part-left-out" for finding in solved.findings)
+    return is_left_out and part not in dict(solved.target.parts)
+
+
+def _with_inputs(job: Job, part: str, *, may_create: bool = True) -> tuple[Job, Request | None]:
+    """Return the job with its inputs named, and what they ask for now."""
+    job = replace(job, keeps_flags=True)
+    targets = read_pins(job.lock_path).lock.targets
+    if may_create and not (targets or has_input(Path())):
+        return replace(job, inputs=[Path(DEFAULT_INPUT)]), None
+    known, _ = completed(job, next(iter(targets), None))
+    if any(map(is_stream, known.inputs)):
+        message = f"{job.lock_path} was solved from a pipe, so there is no input to edit"
+        raise bad_input(message, "save the lines in a file, and run `cudalock solve FILE`")
+    job = replace(job, inputs=known.inputs, project=known.project)
+    try:
+        request = known.as_written()
+    except BadInput:  # it may be empty yet, or have the very line that is to be removed
+        request = None
+    is_whole = known.flags.project or any(map(is_configured, known.inputs))
+    if part and may_create and not is_whole:
+        words = [*lasting_flags(known.flags), f"--{part.replace(':', '=')}"]
+        job = replace(job, flags=parse_flags(words).over(job.flags))
+    return job, request
+
+
+def _machines(job: Job) -> list[tuple[PythonVersion, str]]:
+    """Return the Python and the platform of each locked target, or else those of a first solve."""
+    if targets := read_pins(job.lock_path).lock.targets:
+        return [(target.solved_for.python, target.solved_for.platform) for target in targets]
+    return [(allowed_pythons(job.flags.python)[0], job.flags.platform or current_platform())]
+
+
+def _files_with(request: Request | None, name: str) -> list[Path]:
+    """Return the project's own files that ask for a package, as an included one may."""
+    if request is None:
+        return []
+    asked: list[Wanted | CondaSpec] = [*request.wanted, *request.conda]
+    origins = [line.origin for line in asked if name_of(line.name) == name]
+    for direct in request.direct:
+        if name in (direct.name, name_of(direct.written)):
+            origins.append(direct.origin)
+    files = (origin.rpartition(":")[0] for origin in origins)
+    own = (Path(file) for file in files if file not in request.foreign_files)
+    return [path for path in own if path.is_file()]
+
+
+@contextlib.contextmanager
+def _editing(path: Path) -> Iterator[None]:
+    if path.name == "pixi.toml" or path.suffix in (".py", ".cfg"):
+        raise bad_input(f"cudalock does not edit {path}", "edit it, and run `cudalock solve`")
+    try:
+        yield
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        message = f"{path} cannot be edited: {str(error).splitlines()[0]}"
+        raise bad_input(message, "edit it yourself, and run `cudalock solve`") from None
+
+
+def _dynamic_list(path: Path, text: str, addition: Addition) -> Path | None:
+    """Return the file to which a pyproject.toml leaves its dependencies, if it does."""
+    with _editing(path):
+        name = pyproject.dynamic_list(text, addition) if is_pyproject(path, text) else None
+    return path.parent / name if name else None
+
+
+def _added(path: Path, text: str, addition: Addition, part: str) -> str:
+    with _editing(path):
+        if is_pyproject(path, text):
+            return pyproject.add(text, addition, part)
+        if part:
+            raise bad_input(f"{as_flag(part)} needs a pyproject.toml, and the input is {path}")
+        if is_environment_yml(with_unix_line_ends(text)):
+            return environment_yml.add(text, addition)
+        return lines.add(text, addition)
+
+
+def _removed(path: Path, text: str, name: str, part: str) -> str:
+    with _editing(path):
+        if is_pyproject(path, text):
+            return pyproject.remove(text, name, part)
+        if is_environment_yml(with_unix_line_ends(text)):
+            return environment_yml.remove(text, name)
+        return lines.remove(text, name)

@@ -1,0 +1,94 @@
+"""The packages that a README or a Dockerfile says to install."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from cudalock.core.redaction import redact
+from cudalock.cuda.conda import is_native, pypi_names
+from cudalock.cuda.tables import table
+from cudalock.imports.table import import_names
+
+_COMMAND = re.compile(
+    r"\b(pip[0-9.]*|conda|mamba|micromamba) (?:install|create)\b"
+    r"((?:[^\n`&|;#\\]|\\\r?\n(?:[ \t]*#.*\n)*)*)"
+)
+_IN_PROSE = re.compile(r"`([A-Za-z][\w.-]*==[\w.]+)`")
+_TAKES_A_VALUE = re.compile(
+    r"-[cfinprt]|--(channel|name|prefix|requirement|constraint|find-links|target|(extra-)?index-url"
+    r"|trusted-host|no-binary|only-binary|config-settings|file|python)"
+)
+_FORBIDS = re.compile(r"(?i)\b(do not|don't|never)\W+(\w+\W+)?$")
+_INDEX = re.compile(r" (?:-i|--index-url|--extra-index-url)[ =](\S+)")
+_TOOLS = {"pip", "wheel", "setuptools", "conda", "mamba", "uv", "virtualenv", "jupyter", "notebook"}
+
+
+class Mention(NamedTuple):
+    origin: str
+    """The file and line."""
+    requirement: Requirement | None
+    """With a normalised name. None for an address, which is never installed on a text's word."""
+    written: str
+    command: int
+    """Its command's number in the file; -1 for a pin in running text."""
+
+
+def mentions(text: str, filename: str) -> Iterator[Mention]:
+    def origin(match: re.Match[str]) -> str:
+        line = text.count("\n", 0, match.start()) + 1
+        return f"{filename}:{line}"
+
+    for number, match in enumerate(_COMMAND.finditer(text)):
+        before = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
+        if before.strip() == "#" or _FORBIDS.search(before):
+            continue
+        index = _INDEX.search(match[2])
+        for word in _arguments(match[2]):
+            # What comes from an index of its own may be a stranger's on the usual one.
+            if index and not _is_known(word):
+                yield Mention(f"{origin(match)}, from {redact(index[1])}", None, word, number)
+            elif "://" in word or word.startswith("git@"):
+                yield Mention(origin(match), None, word, number)
+            elif requirement := _requirement(word, in_conda=not match[1].startswith("pip")):
+                yield Mention(origin(match), requirement, word, number)
+    for match in _IN_PROSE.finditer(text):
+        if requirement := _requirement(match[1], in_conda=False):
+            yield Mention(origin(match), requirement, match[1], -1)
+
+
+def _is_known(word: str) -> bool:
+    requirement = _requirement(word, in_conda=False)
+    return requirement is not None and bool(import_names(requirement.name))
+
+
+def _arguments(rest: str) -> Iterator[str]:
+    words = iter(re.sub("#.*", "", rest).replace("\\", " ").split())
+    for word in words:
+        if _TAKES_A_VALUE.fullmatch(word):
+            next(words, None)
+        elif not word.startswith("-"):
+            yield word.strip("\"'")
+
+
+def _requirement(word: str, *, in_conda: bool) -> Requirement | None:
+    """None for a path, a placeholder, a tool, or a conda package that is no Python code."""
+    if in_conda or word.startswith("python="):
+        name, version = re.fullmatch(r"(?:.*::)?([\w.-]*)(.*)", word).groups()  # type: ignore[union-attr]
+        if name != "python" and (is_native(name) or name in table("conda")["cuda-markers"]):
+            return None
+        if match := re.fullmatch(r"==?([0-9]+(\.[0-9]+)*)[.*]*(=.*)?", version):
+            is_series = match[1].count(".") < 2
+            version = f"=={match[1]}.*" if is_series else f"=={match[1]}"
+        word = pypi_names(name)[0] + version
+    try:
+        requirement = Requirement(re.sub(r"\+(cu|cuda|rocm)[\w.]*$", "", word))
+    except InvalidRequirement:
+        return None
+    is_file = re.search(r"\.(txt|whl|gz|zip|py|ya?ml)$", requirement.name)
+    requirement.name = canonicalize_name(requirement.name)
+    return None if is_file or requirement.url or requirement.name in _TOOLS else requirement

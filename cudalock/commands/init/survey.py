@@ -1,0 +1,368 @@
+"""Reading a repository for all that it says about its environment. It runs none of its code."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from datetime import date, timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from cudalock.commands.init.commands import Mention, mentions
+from cudalock.commands.init.draft import PYPROJECT, Line
+from cudalock.commands.init.history import last_change
+from cudalock.core.findings import BadInput, Finding
+from cudalock.cuda.conda import pypi_names
+from cudalock.cuda.families import meanings
+from cudalock.files.storage import parse_toml
+from cudalock.imports import table
+from cudalock.imports.compiling import own_extensions, run_time_compiles
+from cudalock.imports.gaps import unread_files, unsearched_folders
+from cudalock.imports.project import read_project
+from cudalock.imports.tree import Tree
+from cudalock.imports.walk import Place
+from cudalock.index.metadata import Metadata
+from cudalock.index.requirements import parse_declared
+from cudalock.index.source_metadata import listed_requirements, tree_metadata
+from cudalock.request.digest import read_as_written
+from cudalock.request.discovery import lists_packages
+from cudalock.request.formats.pyproject import dependency_files
+from cudalock.request.model import Options, Request
+
+_RECENT = timedelta(days=365)
+_MOST_ADDRESSES = 4
+_MAIN_FILES = 4
+_RUNS_CODE = "that would run its build code"
+# In order of preference. The first that lists packages is the project's statement.
+_PIP_FILES = (
+    r"requirements\.in",
+    r"requirements\.txt",
+    r"pyproject\.toml",
+    r"requirements?[-_](gpu|cuda\w*|base|main|core|runtime|pip|linux|torch)\.txt|requirement\.txt|reqs\.txt",
+)
+_IN_A_FOLDER = ("runtime", "base", "main", "core", "common", "requirements")
+_CONDA_FILES = (
+    r"(environment|env|conda)\.ya?ml",
+    r"(environment|env|conda)[-_](?!cpu|dev|doc|mac|win)\w+\.ya?ml",
+)
+_TEXTS = (
+    r"(readme|install(ation)?|developers|setup|getting[-_]started)(\.md|\.rst|\.txt)?"
+    r"|dockerfile([.-](?!cpu)\w+)?"
+)
+
+
+class _Statement(NamedTuple):
+    filename: str
+    request: Request
+
+
+class _Package(NamedTuple):
+    filename: str
+    metadata: Metadata
+
+
+class Survey:
+    def __init__(self, folder: Path, may_run: Callable[[str], bool]) -> None:
+        """`may_run` says whether the solve will be let run the build code of a place."""
+        self._folder = folder
+        self._may_run = may_run
+        self._tree = Tree(folder.resolve())
+        self._uses = read_project(folder)
+        self._skipped: list[Line] = []
+
+    def lines(self) -> list[Line]:
+        """Empty if the folder holds no project."""
+        stated = list(self._stated())
+        mentioned = list(self._mentioned(has_statement=bool(stated)))
+        named = self._stated_names | {
+            each.requirement.name for each in mentioned if each.requirement
+        }
+        lines = [*stated, *(Line(str(each.requirement), each.origin) for each in mentioned)]
+        lines += self._imported(named, has_statement=bool(lines))
+        lines = [*self._itself(), *lines, *self._compiled()]
+        if not (lines or self.has_code):
+            return self._skipped
+        return [
+            *self._settings(),
+            *self._side_frameworks(),
+            *lines,
+            *self._skipped,
+            *self._addresses(),
+        ]
+
+    @property
+    def has_code(self) -> bool:
+        return bool(self._tree.files)
+
+    @property
+    def gaps(self) -> list[Finding]:
+        """What of the project was not read, besides what the solve tells of."""
+        unread = {
+            path: why for path, why in self._tree.unread.items() if path not in self._uses.unread
+        }
+        gaps = unread_files(unread)
+        if self.has_code and not self._tree.entry_points():
+            message = "no script or package was found where a project usually starts"
+            message += "\nso its imports were not read"
+            fix = "add what the code needs to the input yourself"
+            gaps.append(Finding("input-changed", "warning", message, fix))
+        if not self._uses.unsearched:
+            gaps += unsearched_folders(self._tree.code.unsearched)
+        return gaps
+
+    @property
+    def imports(self) -> list[Place]:
+        """The first import of each third-party module."""
+        first: dict[str, Place] = {}
+        for place in self._uses.third_party:
+            first.setdefault(place.use.top, place)
+        return list(first.values())
+
+    @cached_property
+    def day(self) -> date | None:
+        """The date of its code, if that is old."""
+        changed = last_change(self._folder)
+        return changed if changed and date.today() - changed > _RECENT else None
+
+    @cached_property
+    def is_standard_project(self) -> bool:
+        """Is its pyproject.toml the place for its requirements? Then no second input is written."""
+        try:
+            document = parse_toml(self._tree.text(PYPROJECT))
+        except ValueError:
+            return False
+        project, tools = document.get("project"), document.get("tool")
+        if not isinstance(project, dict):
+            return isinstance(tools, dict) and "poetry" in tools
+        if "dependencies" in project.get("dynamic", ()):
+            return bool(dependency_files(document)) or self._can_be_locked(".")
+        if "dependencies" in project:
+            return True
+        return not any(self._lists_packages(name) for name in self._candidates)
+
+    def _can_be_locked(self, place: str) -> bool:
+        """Tell whether a package states its requirements outright, or its code may be run."""
+        return tree_metadata(self._folder / place, version="0").certain or self._may_run(place)
+
+    def _package_line(self, place: str, why: str) -> Line:
+        """Return the line `-e PLACE`, which is a proposal where it cannot be locked."""
+        line = Line(f"-e {shlex.quote(place)}", why, "itself")
+        return line if self._can_be_locked(place) else line.proposed(_RUNS_CODE)
+
+    @property
+    def is_conda(self) -> bool:
+        return bool(self._statement and self._statement.request.conda)
+
+    @cached_property
+    def _candidates(self) -> list[str]:
+        names = [name for pattern in _PIP_FILES for name in self._tree.named_like(pattern)]
+        names += [f"requirements/{stem}.txt" for stem in _IN_A_FOLDER]
+        names += [name for pattern in _CONDA_FILES for name in self._tree.named_like(pattern)]
+        return [*names, *self._tree.named_like(r"pixi\.toml")]
+
+    def _lists_packages(self, name: str) -> bool:
+        return bool(self._tree.text(name)) and lists_packages(self._folder / name)
+
+    @cached_property
+    def _statement(self) -> _Statement | None:
+        """The file that states its environment, and what that asks for."""
+        for name in [PYPROJECT] if self.is_standard_project else self._candidates:
+            try:
+                if self._lists_packages(name):
+                    request = read_as_written([self._folder / name], Options(), self._folder)
+                    if request.wanted or request.conda:
+                        return _Statement(name, request)
+            except BadInput as error:
+                why = f"it cannot be read: {error.findings[0].headline}"
+                self._skipped.append(Line(f"-r {shlex.quote(name)}", why, is_proposal=True))
+        return None
+
+    @cached_property
+    def _package(self) -> _Package | None:
+        """The file that makes it a package, and what that declares."""
+        patterns = (r"setup\.py", r"setup\.cfg", r"pyproject\.toml")
+        files = [name for pattern in patterns for name in self._tree.named_like(pattern)]
+        texts = [
+            self._tree.text(name)
+            for name in self._tree.named_like(r"setup\.(py|cfg)|pyproject\.toml")
+        ]
+        if not (
+            files
+            and all(texts)
+            and re.search(r"setup\(|\[(build-system|options)\]", "".join(texts))
+        ):
+            return None
+        return _Package(files[0], tree_metadata(self._folder))
+
+    @cached_property
+    def _declared(self) -> list[str]:
+        requires = listed_requirements(self._folder) if self._package else []
+        return [str(each) for each in map(parse_declared, requires) if each]
+
+    @cached_property
+    def _stated_names(self) -> set[str]:
+        if self._statement is None:
+            return {
+                canonicalize_name(p.name) for text in self._declared if (p := parse_declared(text))
+            }
+        request = self._statement.request
+        names = {each.name for each in request.wanted} | {e.name for e in request.direct if e.name}
+        names |= {name for spec in request.conda for name in pypi_names(spec.name)}
+        # An address without a name is most likely named like its package.
+        places = (
+            re.split(r"[@#]|\.git\b", e.written.rpartition("/")[2])[0] for e in request.direct
+        )
+        names |= set(map(canonicalize_name, places))
+        return names | {meant for name in names for meant in meanings(name)}
+
+    @cached_property
+    def _mentions(self) -> list[Mention]:
+        files = sorted(
+            self._tree.named_like(_TEXTS), key=lambda name: not name.lower().startswith("readme")
+        )
+        return [each for name in files for each in mentions(self._tree.text(name), name)]
+
+    def _settings(self) -> Iterator[Line]:
+        if self.day:
+            yield Line(f"--as-of {self.day}", "git: the last change to its code", "setting")
+        if self.is_standard_project or (self._statement and self._statement.request.options.python):
+            return
+        bounds = (self._package.metadata.requires_python or "").strip() if self._package else ""
+        python = parse_declared(f"python {bounds}")
+        if self._package and python and python.specifier:
+            yield Line(str(python), self._package.filename, "setting")
+            return
+        pythons = (
+            e for e in self._mentions if e.requirement and e.requirement.name == table.PYTHON
+        )
+        for each in pythons:
+            series = re.search(r"=3\.([0-9]+)", each.written)
+            if series and int(series[1]) >= 7:  # no build for 3.6 runs on a GPU from after 2020
+                yield Line(f"python==3.{series[1]}", each.origin, "setting")
+                return
+
+    def _side_frameworks(self) -> Iterator[Line]:
+        """A pinned framework that one file uses, beside another that does the work, may stay."""
+        files: dict[str, set[str]] = {}
+        for place in self._uses.third_party:
+            if place.use.top in table.frameworks():
+                files.setdefault(place.use.top, set()).add(place.path)
+        main = max(files, key=lambda name: len(files[name]), default="")
+        stated = self._statement.request.wanted if self._statement else ()
+        for each in stated:
+            is_pinned = any(clause.operator == "==" for clause in each.requirement.specifier)
+            if is_pinned and len(files.get(each.name, ())) == 1 and len(files[main]) >= _MAIN_FILES:
+                (path,) = files[each.name]
+                why = f"only {path} uses it, so it need not run on the GPU as {main} does"
+                yield Line(f"--trust {each.name}", why, "setting")
+
+    def _stated(self) -> Iterator[Line]:
+        if self._statement:
+            yield Line(f"-r {shlex.quote(self._statement.filename)}", "the project's own list")
+        elif self._package and not self.is_standard_project:
+            yield from (
+                Line(" ".join(text.split()), self._package.filename) for text in self._declared
+            )
+
+    def _mentioned(self, *, has_statement: bool) -> Iterator[Mention]:
+        """What the texts name and the code imports. With no list, also their first command."""
+        imported = {n for place in self.imports for n in table.likely_providers(place.use.dotted)}
+        own = {
+            canonicalize_name(self._package.metadata.name if self._package else ""),
+            table.PYTHON,
+        }
+        usable = [e for e in self._mentions if e.requirement and e.requirement.name not in own]
+        first = next((each.origin for each in usable if each.command >= 0), None)
+        seen = set(self._stated_names)
+        for each in sorted(usable, key=lambda e: not (e.requirement and e.requirement.specifier)):
+            assert each.requirement
+            name = each.requirement.name
+            # Prose may follow a command on its line, so a bare word has to be a known package.
+            is_sure = table.import_names(name) or each.requirement.specifier
+            is_wanted = name in imported or (each.origin == first and is_sure and not has_statement)
+            twins = {
+                name,
+                *(t for module in table.import_names(name) for t in table.providers(module)),
+            }
+            if (
+                is_wanted
+                and seen.isdisjoint(twins)
+                and not table.published_elsewhere(name.replace("-", "_"))
+            ):
+                seen.add(name)
+                yield each
+
+    def _imported(self, named: set[str], *, has_statement: bool) -> Iterator[Line]:
+        """Where several packages have a module, the solver first sees whether one comes along."""
+        for place in self.imports:
+            known = table.providers(place.use.dotted)
+            if known and named.isdisjoint(table.likely_providers(place.use.dotted)):
+                named = named | {known[0]}
+                if len(known) == 1 or not has_statement:
+                    yield from imported_lines(known[0], place)
+
+    def _itself(self) -> Iterator[Line]:
+        """The line `-e .`. One that would run a setup.py is a proposal, unless it is needed."""
+        is_listed = self._statement and any(
+            e.written.partition("[")[0] in (".", "./") for e in self._statement.request.direct
+        )
+        if self.is_standard_project:
+            yield Line("-e .", "the package itself, editable, with its groups and extras", "itself")
+            return
+        if self._package is None or is_listed:
+            return
+        filename, metadata = self._package
+        line = Line("-e .", f"{filename}: the project itself", "itself")
+        script = self._tree.text(filename)
+        stems = (Path(each).stem for each in self._uses.generated)
+        generated = next((stem for stem in stems if f"{stem}.py" in script), None)
+        if generated:
+            yield self._package_line(".", f"{filename} writes the module {generated}")
+        elif metadata.language == "cuda":
+            yield self._package_line(".", f"{filename} compiles the project's CUDA code")
+        elif metadata.language != "python":
+            yield line.proposed("it would be compiled")
+        elif metadata.certain and filename != "setup.cfg":
+            yield line
+        else:
+            yield line.proposed(_RUNS_CODE)
+
+    def _compiled(self) -> Iterator[Line]:
+        """Its extensions in other folders, and a compiler for what it compiles at run time."""
+        direct = self._statement.request.direct if self._statement else ()
+        listed = {os.path.normpath(each.written) for each in direct}
+        for folder, modules in own_extensions(self._tree):
+            if folder in listed:
+                continue
+            place = f"./{folder}"
+            why = f"{folder}/setup.py compiles CUDA code"
+            if modules.isdisjoint(self._uses.imported_names):
+                line = Line(f"-e {shlex.quote(place)}", why, "itself")
+                yield line.proposed("the code starts without it")
+            else:
+                yield self._package_line(place, why)
+        if found := next(run_time_compiles(self._tree), None):
+            yield Line(
+                "nvcc", f"{found.path}:{found.line} compiles CUDA code at run time", "setting"
+            )
+
+    def _addresses(self) -> Iterator[Line]:
+        own = self._tree.root.name.lower()
+        found = {
+            e.written: e
+            for e in self._mentions
+            if e.requirement is None and f"/{own}" not in e.written.lower()
+        }
+        for each in list(found.values())[:_MOST_ADDRESSES]:
+            yield Line(each.written, each.origin, is_proposal=True)
+
+
+def imported_lines(package: str, place: Place) -> Iterator[Line]:
+    yield Line(package, f"{place.line} imports {place.use.top}", "imported")
+    for name in table.needed_beside(package):
+        yield Line(name, f"{package} needs it", "imported")

@@ -1,0 +1,155 @@
+"""Environments that no project commits: a script's own, and one with a tool added for a command."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cudalock.core.findings import BadInput, Finding, Refused, bad_input
+from cudalock.core.redaction import redact
+from cudalock.files.storage import cache_dir, replace_file, writable
+from cudalock.host.model import Host
+from cudalock.host.probe import probe_host
+from cudalock.install.installer import Place
+from cudalock.lock.changes import compare_targets
+from cudalock.lock.file import read_lock, write_lock
+from cudalock.lock.model import DEFAULT_LOCK, Lock, LockedTarget
+from cudalock.request.digest import input_hash, read_as_written
+from cudalock.request.model import Options
+from cudalock.request.options import parse_flags
+from cudalock.request.sent_variables import hosts_in, written_addresses
+from cudalock.solve.job import Job
+from cudalock.solve.project import Solved, solve_project
+
+_MOST_NAMED = 12
+
+
+@contextlib.contextmanager
+def tools_input(tools: Sequence[str]) -> Iterator[Path | None]:
+    """Give the lines of `--with` as an input file, if there are any.
+
+    They may hold logins, so the file is private, short-lived, and not in the cache.
+    """
+    if odd := next((tool for tool in tools if not tool.isprintable() or tool[:1] in "-."), None):
+        raise bad_input(f"--with takes a requirement such as ipython, and not {odd!r}")
+    if not tools:
+        yield None
+        return
+    with _temporary_input("with.in", sorted(tools)) as path:
+        yield path
+
+
+def ephemeral_place(
+    project: Place | None,
+    script: Path | None,
+    tools: Path | None,
+    flags: Options,
+    on_read: Callable[[str], None],
+) -> Place:
+    """Solve some tools beside a project's pins, or a script's lines. The answer is cached."""
+    host = probe_host()
+    owner: object = script and script.resolve()
+    inputs = [script] if script else []
+    if project:
+        owner = (project.lock_path.resolve(), project.target.name)
+        inputs = [project.lock_dir / name for name in project.target.inputs]
+        flags = flags.over(parse_flags(project.target.flags))
+    lines = []
+    if tools:
+        inputs.append(tools)
+        lines = redact(tools.read_text("utf-8"), values=False).splitlines()
+    folder = writable(cache_dir() / "environments") / _digest(owner, lines, host.gpus, host.driver)
+    folder.mkdir(exist_ok=True)
+
+    request = read_as_written(inputs, flags)
+    stamp = _digest(input_hash(request), project and project.target.contents_hash)
+    cached, stamp_file = folder / DEFAULT_LOCK, folder / "solved-for"
+    # A project's lock gives the pins, and the paths of its local packages. It is not written to.
+    lock_path = project.lock_path if project else cached
+    findings = list(project.findings) if project else []
+    if not (cached.exists() and stamp_file.exists() and stamp_file.read_text() == stamp):
+        if not (project or request.options.gpus or request.options.hosts) and _has_no_gpu(host):
+            flags = replace(flags, gpus=())
+        # The user typed the tools, the lock's variables go out at install, and a script is run.
+        addresses = [*lines, *(project.target.sends if project else written_addresses(request))]
+        flags = flags.over(Options(send_to=hosts_in(addresses)))
+        name = project.target.name if project else None
+        job = Job(
+            inputs=inputs, lock_path=lock_path, flags=flags, target_name=name, on_read=on_read
+        )
+        solved = _solve_beside(project.target, job) if project else solve_project(job)[0]
+        write_lock(Lock((solved.target,)), cached)
+        replace_file(stamp_file, stamp.encode())
+        findings += (finding for finding in solved.findings if finding.severity != "note")
+    # An install takes its logins from the inputs, and the file of the tools is new each time.
+    named = tuple(str(path.absolute()) for path in inputs)
+    target = replace(read_lock(cached).select(None), inputs=named)
+    if project and (moves := _moves(project.target, target)):
+        findings.append(_moved(moves))
+    return Place(
+        target=target, lock_path=lock_path, prefix=folder / "environment", findings=findings
+    )
+
+
+def _solve_beside(locked: LockedTarget, job: Job) -> Solved:
+    """Solve so that the lock's versions stay, if any solution allows that.
+
+    A solve only prefers a lock's pins, so the newest release of a tool may displace one.
+    """
+    (solved,) = solve_project(job)
+    if not _moves(locked, solved.target):
+        return solved
+    wheels = [
+        f"{package.name}=={package.version.partition('+')[0]}"
+        for package in locked.wheel_layer
+        if package.source in ("wheel", "sdist")
+    ]
+    lines = [
+        f"conda:{package.name}=={package.version}"
+        for package in locked.conda_layer
+        if package.name != "python"  # a solve leaves the lock's Python only where it has to
+    ]
+    with (
+        _temporary_input("locked.in", [*lines, "-c constraints.txt"]) as pins,
+        contextlib.suppress(Refused, BadInput),
+    ):
+        pins.with_name("constraints.txt").write_text("\n".join(wheels), "utf-8")
+        (held,) = solve_project(replace(job, inputs=[*job.inputs, pins]))
+        if len(_moves(locked, held.target)) < len(_moves(locked, solved.target)):
+            return held
+    return solved
+
+
+def _moves(locked: LockedTarget, solved: LockedTarget) -> list[str]:
+    """Describe each package of the lock that was replaced or dropped, and a change of Python."""
+    changes = compare_targets(locked, solved)
+    return [str(c) for c in changes if c.kind in ("package", "python") and c.old is not None]
+
+
+def _moved(moves: Sequence[str]) -> Finding:
+    lines = ["with what --with adds, these versions are not the lock's", *moves[:_MOST_NAMED]]
+    if len(moves) > _MOST_NAMED:
+        lines.append(f"and {len(moves) - _MOST_NAMED} more")
+    fix = "to lock versions that suit both, add the package to the project with `cudalock add`"
+    return Finding("versions-moved", "warning", "\n".join(lines), fix)
+
+
+@contextlib.contextmanager
+def _temporary_input(name: str, lines: Sequence[str]) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="cudalock-") as folder:
+        path = Path(folder, name)
+        path.write_text("\n".join(lines), "utf-8")
+        yield path
+
+
+def _has_no_gpu(host: Host) -> bool:
+    """A driver that is broken is no reason to run on the CPU."""
+    return not host.gpus and all(each.code == "no-gpu" for each in host.findings)
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:20]

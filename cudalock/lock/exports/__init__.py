@@ -1,0 +1,1 @@
+"""A lock in other tools' formats, a module for each."""

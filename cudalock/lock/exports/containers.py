@@ -1,0 +1,142 @@
+"""Recipes for Docker and Apptainer. The lock has its CUDA libraries, so the base needs none."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from cudalock.core.findings import bad_input
+from cudalock.lock.exports.common import header, servers_with_logins, variables_in
+from cudalock.lock.exports.recipe_sources import NEVER_COPIED, copying_folder
+from cudalock.lock.exports.recipe_steps import APP, PREFIX, Copy, Export, Run, is_project, steps
+from cudalock.lock.model import LockedTarget
+
+_SOURCES = "/sources"
+_DOCKER_PLATFORMS = {"linux-64": "linux/amd64", "linux-aarch64": "linux/arm64"}
+# Apptainer's `exec` does not go through the base image's entry point, which activates in Docker.
+_CONDA_ACTIVATION = (
+    f"export CONDA_PREFIX={PREFIX} PYTHONNOUSERSITE=1",
+    f"for script in {PREFIX}/etc/conda/activate.d/*.sh; "
+    'do if [ -f "$script" ]; then . "$script"; fi; done',
+)
+
+
+def render_dockerfile(target: LockedTarget, lock_dir: Path, output_dir: Path) -> str:
+    _check(target)
+    recipe = list(steps(target, lock_dir, output_dir))
+    folders = [step for step in recipe if isinstance(step, Copy) and step.is_folder]
+    lines = _sources_stage(target, folders, output_dir) if folders else []
+    lines.append(_from(target))
+    if target.conda_layer:
+        lines += ["USER root", f'ENV ENV_NAME="{PREFIX}"']
+    if target.solved_for.gpus:
+        lines += _env(
+            {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
+        )
+    # A build argument would stay in the image's history.
+    mounts = "".join(f"--mount=type=secret,id={name},env={name} " for name in variables_in(target))
+    if servers_with_logins(target):
+        mounts += "--mount=type=secret,id=netrc,target=/root/.netrc "
+    for step in recipe:
+        if isinstance(step, Run):
+            lines.append(f"RUN {mounts}{step.command}")
+        elif isinstance(step, Export):
+            lines += [*_env(step.variables), f'ENV PATH="{":".join(step.folders)}:$PATH"']
+        elif step.is_folder:
+            lines.append(f"COPY --from=sources {json.dumps([_SOURCES + step.place, step.place])}")
+        else:
+            # Docker expands variables and patterns even in this form.
+            plain = step.source.translate({ord(e): f"[{e}]" for e in "*?["}).replace("$", "\\$")
+            lines.append(f"COPY {json.dumps([plain, step.place])}")
+    if any(map(is_project, target.packages)):
+        lines.append(f"WORKDIR {APP}")
+    command = "docker run --gpus all" if target.solved_for.gpus else "docker run"
+    advice = f"Build it in this file's folder, and run it with: {command}"
+    return header(target, advice) + "\n".join(lines) + "\n"
+
+
+def _sources_stage(target: LockedTarget, folders: Sequence[Copy], output_dir: Path) -> list[str]:
+    """Return a stage that picks the files to copy from each source folder.
+
+    COPY cannot apply git's rules. The folder is only mounted, so no layer holds what is left out.
+    """
+    lines = [
+        f"{_from(target)} AS sources",
+        "USER root",
+        "RUN apt-get update && apt-get install -y --no-install-recommends git",
+        "WORKDIR /context",
+    ]
+    for folder in folders:
+        commands = copying_folder(folder, output_dir, _SOURCES)
+        lines += [f"RUN --mount=type=bind,target=/context {command}" for command in commands]
+    return [*lines, ""]
+
+
+def _from(target: LockedTarget) -> str:
+    return f"FROM --platform={_DOCKER_PLATFORMS[target.solved_for.platform]} {_base(target)}"
+
+
+def render_dockerignore() -> str:
+    return "".join(f"**/{name}\n" for name in NEVER_COPIED)
+
+
+def render_apptainer(target: LockedTarget, lock_dir: Path, output_dir: Path) -> str:
+    _check(target)
+    sections: dict[str, list[str]] = {"%setup": [], "%files": [], "%post": [], "%environment": []}
+    if target.conda_layer:
+        sections["%environment"] += _CONDA_ACTIVATION
+    for step in steps(target, lock_dir, output_dir):
+        if isinstance(step, Run):
+            sections["%post"].append(step.command)
+        elif isinstance(step, Export):
+            exports = [
+                f"export {name}={shlex.quote(value)}" for name, value in step.variables.items()
+            ]
+            exports.append(f'export PATH="{":".join(step.folders)}:$PATH"')
+            sections["%post"] += exports
+            sections["%environment"] += exports
+        elif step.is_folder:
+            # %files cannot leave anything out.
+            sections["%setup"] += copying_folder(step, output_dir, '"$APPTAINER_ROOTFS"')
+        elif shlex.quote(step.source) == step.source:
+            sections["%files"].append(f"{step.source} {step.place}")
+        else:
+            raise bad_input(
+                f"Apptainer would take the path {step.source!r} for shell text", "rename it"
+            )
+    text = f"Bootstrap: docker\nFrom: {_base(target)}\n"
+    for name, lines in sections.items():
+        if lines:
+            text += "\n".join(["", name, *(f"    {line}" for line in lines), ""])
+    # Two braces would start one of Apptainer's build arguments; they occur only inside quotes.
+    text = text.replace("{{", "{''{")
+    command = "apptainer exec --nv" if target.solved_for.gpus else "apptainer exec"
+    return header(target, f"Run it with: {command}").replace("{{", "{ {") + text
+
+
+def _env(variables: Mapping[str, str]) -> Iterator[str]:
+    for name, value in variables.items():
+        escaped = value.translate({ord(each): f"\\{each}" for each in '\\"$'})
+        yield f'ENV {name}="{escaped}"'
+
+
+def _check(target: LockedTarget) -> None:
+    if target.solved_for.platform not in _DOCKER_PLATFORMS:
+        raise bad_input(f"a container is for Linux, not {target.solved_for.platform}")
+    compiles = "nvcc" in target.requested or any(p.evidence.compiles_cuda for p in target.packages)
+    if target.toolchain and target.toolchain.nvcc == "host" and compiles:
+        message = f"the lock has no nvcc {target.toolchain.cuda}, so a recipe cannot build with it"
+        raise bad_input(
+            message, "solve with --relax, which moves to a CUDA whose nvcc can be locked"
+        )
+    if broken := next((name for name, value in target.variables if not value.isprintable()), None):
+        raise bad_input(f"the variable {broken} has a line break, which a recipe cannot hold")
+    if local := next((package for package in target.conda_layer if package.path), None):
+        raise bad_input(f"{local.name} is from a local channel, which the image cannot reach")
+
+
+def _base(target: LockedTarget) -> str:
+    python = target.solved_for.python
+    return "mambaorg/micromamba:2" if target.conda_layer else f"python:{python}-slim"

@@ -1,0 +1,209 @@
+"""The steps that make a container's environment. What changes most often comes last."""
+
+from __future__ import annotations
+
+import posixpath
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+from cudalock.core.findings import bad_input
+from cudalock.cuda.cuda_home import (
+    GCC_SCRIPT,
+    NVCC_SCRIPT,
+    TOOLS,
+    build_switches,
+    toolchain_variables,
+)
+from cudalock.cuda.target import MACHINES
+from cudalock.lock.exports.common import pip_url, relative_path
+from cudalock.lock.exports.conda import render_explicit
+from cudalock.lock.exports.requirements import link_options
+from cudalock.lock.graph import in_dependency_order
+from cudalock.lock.model import LockedPackage, LockedTarget, Toolchain, ToolkitArchive
+
+PREFIX, APP = "/opt/env", "/app"
+_WORK, _HOME, _TOOLKIT = "/opt/lock", "/opt/cuda", "/opt/toolkit"
+_PIP = f"{PREFIX}/bin/python -m pip install --no-cache-dir --no-deps"
+_LINES_PER_STEP = 100  # a step is one argument of `sh -c`, whose length is limited
+
+
+class Run(NamedTuple):
+    command: str
+
+
+class Copy(NamedTuple):
+    source: str
+    """From the recipe's folder."""
+    place: str
+    is_folder: bool
+
+
+class Export(NamedTuple):
+    """Variables for the later steps, and for the image. `folders` go first on PATH."""
+
+    variables: Mapping[str, str]
+    folders: Sequence[str]
+
+
+Step = Run | Copy | Export
+
+
+def steps(target: LockedTarget, lock_dir: Path, output_dir: Path) -> Iterator[Step]:
+    def copy(package: LockedPackage) -> Copy:
+        source = relative_path(str(package.path), lock_dir, output_dir)
+        if source.split("/")[0] == "..":
+            message = f"{package.name} lies outside the recipe's folder, at {source}"
+            raise bad_input(message, "write the recipe into a folder that holds it")
+        return Copy(source, _place(package), package.source == "path")
+
+    yield from map(Run, _python(target, lock_dir))
+    files = [each for each in target.wheel_layer if not each.is_built_last]
+    yield from (copy(each) for each in files if each.path)
+    yield from map(Run, _wheels(target, files, lock_dir))
+    variables, folders = {}, [f"{PREFIX}/bin"]
+    if (toolchain := target.toolchain) and toolchain.nvcc != "host":
+        yield from map(Run, _toolchain(target, toolchain))
+        variables = toolchain_variables(_HOME, target.solved_for.gpus, toolchain.cuda)
+        folders.insert(0, f"{_HOME}/bin")
+    yield Export(variables | dict(target.variables), folders)
+    sources = in_dependency_order([each for each in target.wheel_layer if each.is_built_last])
+    for package in sorted(sources, key=lambda each: (is_project(each), each.source == "path")):
+        if pins := [f"{each.name}=={each.version}" for each in package.build_requirements]:
+            yield from map(Run, writing(pins, f"{_WORK}/{package.name}-build.txt"))
+        if package.path:
+            yield copy(package)
+        yield Run(_build(target, package, lock_dir))
+
+
+def is_project(package: LockedPackage) -> bool:
+    """Is it the lock's own folder?"""
+    return package.source == "path" and package.path == "."
+
+
+def _place(package: LockedPackage) -> str:
+    """A wheel has to keep its name."""
+    if is_project(package):
+        return APP
+    name = package.filename if package.source == "wheel" else None
+    suffix = "".join(Path(package.filename).suffixes[-2:]) if package.source == "sdist" else ""
+    return posixpath.join(_WORK, "files", name or package.name + suffix)
+
+
+def _python(target: LockedTarget, lock_dir: Path) -> Iterator[str]:
+    if tools := " ".join(_system_packages(target)):
+        install = f"apt-get install -y --no-install-recommends {tools}"
+        yield f"apt-get update && {install} && rm -rf /var/lib/apt/lists/*"
+    yield f"mkdir -p {_WORK}"
+    if not target.conda_layer:
+        yield f"python -m venv {PREFIX}"
+        return
+    listing = render_explicit(
+        replace(target, packages=tuple(target.conda_layer)), lock_dir, lock_dir
+    )
+    yield from writing([e for e in listing.splitlines() if e[0] != "#"], f"{_WORK}/conda.txt")
+    yield f"micromamba create -y -p {PREFIX} -f {_WORK}/conda.txt && micromamba clean -y -a"
+
+
+def _system_packages(target: LockedTarget) -> Iterator[str]:
+    wheels = target.wheel_layer
+    needs_gcc = not _has_locked_gcc(target)
+    if needs_gcc and (target.toolchain or any(package.compiled for package in wheels)):
+        yield "g++"
+    elif needs_gcc and any(package.name.endswith("triton") for package in target.packages):
+        yield "gcc libc6-dev"  # Triton compiles its launchers at run time
+    if any(package.commit for package in wheels):
+        yield "git ca-certificates"
+    if target.archives:
+        yield "curl ca-certificates xz-utils"
+
+
+def _has_locked_gcc(target: LockedTarget) -> bool:
+    is_usable = target.toolchain is not None and target.toolchain.nvcc != "host"
+    return is_usable and any(each.name.startswith("gxx_impl_") for each in target.conda_layer)
+
+
+def _wheels(target: LockedTarget, files: Sequence[LockedPackage], lock_dir: Path) -> Iterator[str]:
+    if files:
+        lines = [f"{_address(each, lock_dir)} --hash=sha256:{each.sha256}" for each in files]
+        yield from writing([*link_options(files), *lines], f"{_WORK}/wheels.txt")
+        yield f"{_PIP} --require-hashes -r {_WORK}/wheels.txt"
+    if any(each.evidence.kind == "gpu" for each in target.wheel_layer):
+        # In place of cudalock's import hook. The name puts these after the system's own folders.
+        own = f"echo {PREFIX}/lib; " if target.conda_layer else ""
+        found = f"{{ {own}find {PREFIX}/lib -type d -path '*/nvidia/*/lib'; }}"
+        yield f"{found} > /etc/ld.so.conf.d/zz-cudalock.conf && ldconfig"
+
+
+def _address(package: LockedPackage, lock_dir: Path) -> str:
+    if package.page:
+        return f"{package.name}=={package.version}"
+    url = f"file://{quote(_place(package))}" if package.path else pip_url(package, lock_dir)
+    return f"{package.name} @ {url.partition('#')[0]}"
+
+
+def _toolchain(target: LockedTarget, toolchain: Toolchain) -> Iterator[str]:
+    """One folder of links to the compiler, headers and libraries, as `install` makes it."""
+    site = "{}/lib/python{}.{}/site-packages".format(PREFIX, *target.solved_for.python.series)
+    roots = {"wheels": f"{site}/nvidia/cu{toolchain.cuda.major}", "conda": PREFIX}
+    root = roots.get(toolchain.nvcc, _TOOLKIT)
+    yield from map(_unpacking, target.archives)
+    # Of two files with one name, the later wins: the libraries that will be loaded come last.
+    trees = f"{_TOOLKIT} {PREFIX}/targets/* {site}/nvidia/*"
+    libraries = f"{PREFIX}/lib/libcu*.so.* {PREFIX}/lib/libnv*.so.* {_HOME}/lib64/lib*.so.*"
+    yield " && \\\n    ".join(
+        [
+            f"mkdir -p {_HOME}/bin {_HOME}/include {_HOME}/lib64 && ln -s lib64 {_HOME}/lib",
+            f'for tree in {trees}; do for part in include lib; do if [ -d "$tree/$part" ]; '
+            f'then cp -Rsf "$tree/$part/." "{_HOME}/$part/"; fi; done; done',
+            # The wheels have no libNAME.so, which is what -lNAME looks for.
+            f'for lib in {libraries}; do if [ -e "$lib" ]; then name=${{lib##*/}}; '
+            f'ln -sf "$lib" "{_HOME}/lib64/${{name%.so.*}}.so"; fi; done',
+            f"for part in nvvm {' '.join(f'bin/{name}' for name in TOOLS)}; "
+            f'do if [ -e "{root}/$part" ]; then ln -s "{root}/$part" "{_HOME}/$part"; fi; done',
+        ]
+    )
+    lead = f"{PREFIX}/bin/{MACHINES[target.solved_for.platform]}-conda-linux-gnu-"
+    lead = lead if _has_locked_gcc(target) else "/usr/bin/"
+    scripts = {"nvcc": NVCC_SCRIPT.format(home=_HOME, nvcc=f"{root}/bin/nvcc")}
+    for name in ("gcc", "g++"):
+        scripts[name] = GCC_SCRIPT.format(home=_HOME, lasting=_HOME, root=PREFIX, gcc=lead + name)
+    for name, text in scripts.items():
+        yield from writing(text.splitlines(), f"{_HOME}/bin/{name}")
+    yield f"cd {_HOME}/bin && chmod +x nvcc gcc g++ && ln -s gcc cc && ln -s g++ c++ && cd /"
+
+
+def _unpacking(archive: ToolkitArchive) -> str:
+    if archive.url.startswith("file:") or "${" in archive.url:
+        raise bad_input(f"{archive.filename} is from a mirror that the image cannot reach")
+    file = f"{_WORK}/{archive.name}.tar.xz"
+    only = " --wildcards '*/include/*'" if archive.headers_only else ""
+    return (
+        f"curl -fsSL -o {file} {shlex.quote(archive.url)} && "
+        f"echo '{archive.sha256}  {file}' | sha256sum -c - && mkdir -p {_TOOLKIT} && "
+        f"tar -xf {file} -C {_TOOLKIT} --strip-components=1{only} && rm {file}"
+    )
+
+
+def _build(target: LockedTarget, package: LockedPackage, lock_dir: Path) -> str:
+    cuda = target.toolchain.cuda if target.toolchain else None
+    variables = build_switches(package.name, target.solved_for.gpus, cuda)
+    if package.build_requirements:  # which of the two reaches a build depends on pip's release
+        listing = f"{_WORK}/{package.name}-build.txt"
+        variables |= dict.fromkeys(("PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT"), listing)
+    words = ["--no-build-isolation"] if package.evidence.torch_link else []
+    if is_project(package) and package.editable:
+        words.append("-e")
+    words.append(_place(package) if package.path else pip_url(package, lock_dir))
+    settings = "".join(f"{name}={shlex.quote(value)} " for name, value in variables.items())
+    return f"{settings}{_PIP} {shlex.join(words)}"
+
+
+def writing(lines: Sequence[str], path: str) -> Iterator[str]:
+    """Yield the commands that append some lines to a file."""
+    for start in range(0, len(lines), _LINES_PER_STEP):
+        quoted = map(shlex.quote, lines[start : start + _LINES_PER_STEP])
+        yield " \\\n    ".join(["printf '%s\\n'", *quoted, f">> {path}"])

@@ -1,0 +1,71 @@
+"""A requirements file with hashes, for pip and uv."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from cudalock.lock.exports.common import (
+    conda_advice,
+    header,
+    pip_url,
+    relative_path,
+    source_advice,
+    stand_in_advice,
+)
+from cudalock.lock.model import LockedPackage, LockedTarget
+
+
+def render_requirements(target: LockedTarget, lock_dir: Path, output_dir: Path) -> str:
+    packages = target.wheel_layer
+    # One --hash makes pip demand one of every line, which a folder or repository cannot give.
+    hashed = all(package.sha256 and not package.subdirectory for package in packages)
+    command = f"pip install --no-deps{' --require-hashes' if hashed else ''} -r FILE"
+    advice = [f"The list is complete. Install it with: {command}"]
+    advice += [*conda_advice(target), *stand_in_advice(target), *source_advice(target)]
+    if any(package.path for package in packages):
+        advice.append("Run that in this file's folder: paths start from the working directory.")
+    lines = [
+        f"{_plain(package, lock_dir, output_dir)} \\\n    --hash=sha256:{package.sha256}\n"
+        if hashed
+        else f"{requirement_line(package, lock_dir, output_dir)}\n"
+        for package in packages
+    ]
+    options = [f"{option}\n" for option in link_options(packages)]
+    return header(target, *advice) + "".join([*options, *lines])
+
+
+def link_options(packages: Sequence[LockedPackage]) -> list[str]:
+    """Return the options that name the pages of signed links.
+
+    A signed link expires, so its package is named by version, and found on its page.
+    """
+    return [f"--find-links {page}" for page in sorted({p.page for p in packages if p.page})]
+
+
+def requirement_line(package: LockedPackage, lock_dir: Path, output_dir: Path) -> str:
+    """A line that carries its own hash or commit, if it has one."""
+    if package.source == "path":
+        folder = _path(package, lock_dir, output_dir) or pip_url(package, lock_dir)
+        return f"-e {folder}" if package.editable else folder
+    if package.page:
+        return f"{package.name}=={package.version}"
+    url = pip_url(package, lock_dir)
+    egg = f"{'&' if '#' in url else '#'}egg={package.name}"
+    return f"-e {url}{egg}" if package.editable else f"{package.name} @ {url}"
+
+
+def _plain(package: LockedPackage, lock_dir: Path, output_dir: Path) -> str:
+    if package.page:
+        return f"{package.name}=={package.version}"
+    url = pip_url(package, lock_dir).partition("#")[0]
+    return _path(package, lock_dir, output_dir) or f"{package.name} @ {url}"
+
+
+def _path(package: LockedPackage, lock_dir: Path, output_dir: Path) -> str | None:
+    path = relative_path(package.path, lock_dir, output_dir) if package.path else ""
+    # The format has no quoting that pip and uv share; only a URL can escape a character.
+    if not re.fullmatch(r"[A-Za-z0-9._+/-]+", path):
+        return None
+    return path if path.startswith("..") or path == "." else f"./{path}"
