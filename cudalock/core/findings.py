@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from cudalock.core.redaction import redact
@@ -24,6 +24,10 @@ class Finding:
     severity: Severity
     message: str
     fix: str = ""
+    packages: tuple[str, ...] = field(default=(), compare=False)
+    """The names that it is about, the one at fault first. Code reads these, and not the message."""
+    origin: str = field(default="", compare=False)
+    """The `file:line` of the input that it is about, if there is one."""
 
     def __post_init__(self) -> None:
         """Hide any secret in the text that the finding was made from."""

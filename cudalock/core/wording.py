@@ -1,0 +1,17 @@
+"""Phrases that many messages share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+
+def first_few(lines: Sequence[str], most: int) -> list[str]:
+    """Return at most `most` lines, and then one that counts the rest: `and 3 more`."""
+    if len(lines) <= most:
+        return list(lines)
+    return [*lines[:most], f"and {len(lines) - most} more"]
+
+
+def listing(names: Sequence[str], most: int) -> str:
+    """Return at most `most` names on one line, and count the rest: `a, b and 3 more`."""
+    return " ".join([", ".join(names[:most]), *first_few(names, most)[most:]])
