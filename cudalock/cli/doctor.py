@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from cudalock.cli.doctor_report import facts_json, markdown, rows
-from cudalock.cli.examining import environment_options, examination_of
+from cudalock.cli.examination import environment_options, examination_of
 from cudalock.cli.options import PATH, json_option
 from cudalock.cli.output import print_findings, print_json, print_rows
 from cudalock.core.findings import Refused, bad_input, errors

@@ -14,19 +14,18 @@ from typing import IO, Any, cast
 
 import click
 
-from cudalock.cli.examining import environment_options, examination_of
+from cudalock.cli.examination import environment_options, examination_of
 from cudalock.cli.nearest import nearest_lock
 from cudalock.cli.options import json_option
 from cudalock.cli.output import print_findings, print_json
 from cudalock.cli.progress import progress
 from cudalock.cli.requesting import flags_of, request_options
-from cudalock.commands.explain import with_pins
+from cudalock.commands.explain import confirm, with_pins
 from cudalock.core.findings import CudalockError, Finding, Undetermined, bad_input
-from cudalock.doctor.confirming import confirm
+from cudalock.diagnosis.remedies import toolchain_at_hand, with_nvcc_advice
 from cudalock.host.probe import probe_host
 from cudalock.install.hostfit import check_host
 from cudalock.install.installer import default_prefix, target_for
-from cudalock.lock.advice import toolchain_at_hand, with_nvcc_advice
 from cudalock.lock.model import DEFAULT_LOCK, LockedTarget
 from cudalock.logs.causes import Cause, find_causes
 from cudalock.logs.reading import decode

@@ -19,7 +19,7 @@ from cudalock.cuda.libraries import component_of, is_driver_library
 from cudalock.cuda.library_names import as_on_linux, as_on_windows
 from cudalock.cuda.tables import table
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.missing_libraries import missing_torch_library
+from cudalock.doctor.libraries import missing_torch_library
 from cudalock.doctor.packages import TORCH_LIBRARY, Package
 from cudalock.doctor.remedies import for_this_torch
 from cudalock.doctor.symptoms import Symptom

@@ -14,7 +14,7 @@ from cudalock.core.findings import Finding
 from cudalock.cuda.libraries import soname_version
 from cudalock.doctor.environment import Environment
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.missing_libraries import DRIVER, GET_DRIVER
+from cudalock.doctor.libraries import DRIVER, GET_DRIVER
 from cudalock.doctor.remedies import unshadow
 from cudalock.doctor.replay import Replay
 from cudalock.doctor.symptoms import Symptom

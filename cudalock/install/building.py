@@ -15,6 +15,7 @@ from cudalock.build.uv_settings import uv_command, uv_environment
 from cudalock.core.findings import Finding, Refused, bad_input
 from cudalock.cuda.building import Recipe, recipe_of
 from cudalock.cuda.cuda_home import build_switches
+from cudalock.diagnosis.remedies import with_nvcc_advice
 from cudalock.files.storage import cache_dir, writable
 from cudalock.index.files import Content, File
 from cudalock.index.git import Repository
@@ -32,7 +33,6 @@ from cudalock.install.prefix import Prefix, make_folder
 from cudalock.install.reuse import replace_path
 from cudalock.install.status import built_against
 from cudalock.install.toolchain import compiler_identity
-from cudalock.lock.advice import with_nvcc_advice
 from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.system import children
 from cudalock.system.files import is_folder, remove

@@ -13,11 +13,17 @@ from typing import Any
 from cudalock.core.findings import Finding
 from cudalock.cuda.building import ADD_NVCC
 from cudalock.cuda.tables import table
-from cudalock.logs import dlls, fixes, hardware, installing, libraries, skew
-from cudalock.logs.guesses import CERTAIN_FROM, Error, Guess, Question, guess
-from cudalock.logs.patterns import Hit, Pattern
-from cudalock.logs.reading import Piece, pieces
-from cudalock.logs.tracebacks import frames_before, versions_in
+from cudalock.logs import fixes, hardware, libraries, packages
+from cudalock.logs.guesses import (
+    CERTAIN_FROM,
+    Error,
+    Guess,
+    Question,
+    frames_before,
+    guess,
+    versions_in,
+)
+from cudalock.logs.reading import Hit, Pattern, Piece, pieces
 
 _USUAL_WEIGHT = 3
 _WARNING_PENALTY = 1.5
@@ -32,18 +38,18 @@ _RELATED = re.compile(
 _WARNING = re.compile(r"Warning\b|\bWARN|\bW\d{4} |: W |\bINFO\b|: I ")
 _REASONS: dict[str, Callable[[Error], Iterator[Guess]]] = {
     "architecture": hardware.architecture,
-    "changed-call": skew.changed_call,
-    "changed-signature": skew.changed_signature,
-    "changed-class": skew.changed_class,
-    "dll": dlls.dll,
+    "changed-call": packages.changed_call,
+    "changed-signature": packages.changed_signature,
+    "changed-class": packages.changed_class,
+    "dll": libraries.dll,
     "driver": hardware.driver,
-    "failed-build": installing.failed_build,
+    "failed-build": packages.failed_build,
     "kernels": hardware.kernels,
     "library": libraries.library,
-    "missing-name": skew.missing_name,
-    "no-release": installing.no_release,
-    "own-advice": installing.own_advice,
-    "stated-removal": skew.stated_removal,
+    "missing-name": packages.missing_name,
+    "no-release": packages.no_release,
+    "own-advice": packages.own_advice,
+    "stated-removal": packages.stated_removal,
     "symbol": libraries.symbol,
     "torch-extension": libraries.torch_extension,
 }

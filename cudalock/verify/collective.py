@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from cudalock.core.findings import Finding
 from cudalock.verify.driver import VISIBLE, WorkingGpu
+from cudalock.verify.failures import diagnose
 from cudalock.verify.report import Report
-from cudalock.verify.signatures import diagnose
 from cudalock.verify.subject import Subject
 
 

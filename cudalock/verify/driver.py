@@ -12,9 +12,9 @@ from cudalock.cuda.target import Gpu
 from cudalock.cuda.values import Capability
 from cudalock.host.model import Host
 from cudalock.system import driver as advice
+from cudalock.verify.failures import UNRECOGNISED, diagnose
 from cudalock.verify.process import Runner, StepResult
 from cudalock.verify.report import Report
-from cudalock.verify.signatures import UNRECOGNISED, diagnose
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 START, KERNEL = "driver: start", "driver: kernel"

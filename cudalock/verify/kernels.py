@@ -22,9 +22,9 @@ from cudalock.cuda.values import Arch, Capability
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.packages import Package
 from cudalock.verify.driver import VISIBLE, WorkingGpu
+from cudalock.verify.failures import UNRECOGNISED, diagnose
 from cudalock.verify.process import StepResult
 from cudalock.verify.report import Check, Status
-from cudalock.verify.signatures import UNRECOGNISED, diagnose
 from cudalock.verify.subject import Subject
 
 _NO_IMAGE, _PTX_TOO_NEW = 209, 222

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from cudalock.lock.graph import packages_of
 from cudalock.lock.model import LockedTarget
+from cudalock.verify.failures import diagnose
 from cudalock.verify.frameworks import FRAMEWORKS, Framework
 from cudalock.verify.inventory import Distribution, read_conda_packages, read_distributions
 from cudalock.verify.process import Runner
 from cudalock.verify.report import Report
-from cudalock.verify.signatures import diagnose
 
 # A system toolkit lives under these too, so lying under one of them proves nothing.
 _SYSTEM_PREFIXES = (Path("/"), Path("/usr"), Path("/usr/local"))

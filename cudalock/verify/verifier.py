@@ -12,6 +12,7 @@ from pathlib import Path
 
 from cudalock.core.findings import CudalockError, Finding, bad_input, by_severity, errors
 from cudalock.cuda.values import PythonVersion
+from cudalock.diagnosis.remedies import with_nvcc_advice
 from cudalock.doctor.imports import InstalledModules
 from cudalock.doctor.installation import Installation
 from cudalock.host.model import Host
@@ -20,15 +21,14 @@ from cudalock.install.environment import activated
 from cudalock.install.generations import environment_in
 from cudalock.install.installer import InstallOptions, leased_environment
 from cudalock.install.prefix import Prefix
-from cudalock.lock.advice import with_nvcc_advice
 from cudalock.lock.model import LockedTarget
 from cudalock.request.model import Options
 from cudalock.system import layout
 from cudalock.system.files import is_folder
 from cudalock.system.leases import take_lease
-from cudalock.verify.causes import root_causes
 from cudalock.verify.collective import check_all_reduce
 from cudalock.verify.driver import WorkingGpu, check_driver, skip_driver
+from cudalock.verify.failures import root_causes
 from cudalock.verify.files import check_files, read_files
 from cudalock.verify.frameworks import FRAMEWORKS
 from cudalock.verify.imports import ImportRun

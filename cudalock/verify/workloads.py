@@ -15,12 +15,12 @@ from cudalock.doctor.installation import Installation
 from cudalock.verify.batch import Batch
 from cudalock.verify.benchmarks import record_benchmarks
 from cudalock.verify.driver import VISIBLE, WorkingGpu
+from cudalock.verify.failures import UNRECOGNISED, diagnose, needs_driver
 from cudalock.verify.frameworks import KERNEL_CACHES, Framework, processes
 from cudalock.verify.kernels import load_kernels
 from cudalock.verify.probes.steps import NOTHING
 from cudalock.verify.process import Runner, StepResult
 from cudalock.verify.report import Report
-from cudalock.verify.signatures import UNRECOGNISED, diagnose, needs_driver
 from cudalock.verify.subject import Subject
 from cudalock.verify.toolchain import triton_obstacle
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from cudalock.diagnosis.imports import failed_use
 from cudalock.imports.code import InstalledCode
-from cudalock.imports.errors import failed_use
 from cudalock.imports.site import Site
 from cudalock.imports.summary import summarize
 from cudalock.imports.walk import Walk

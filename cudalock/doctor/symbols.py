@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from cudalock.binary.dynamic import Import
+from cudalock.binary.dynamic import Dynamic, Import
 from cudalock.binary.loader import Loaded
+from cudalock.binary.numpy_abi import is_for_numpy_1
 from cudalock.core.findings import Finding, Severity
 from cudalock.cuda.libraries import Component, component_of, components
 from cudalock.cuda.symbols import first_release, is_from_nvcc, owner_of
 from cudalock.doctor.clobbering import overwritten
 from cudalock.doctor.installation import Installation
+from cudalock.doctor.libraries import hiding
 from cudalock.doctor.packages import Package
 from cudalock.doctor.remedies import for_this_torch, patched, rebuilt, unshadow
-from cudalock.doctor.replay import Load
-from cudalock.doctor.shadowing import hiding
+from cudalock.doctor.replay import Load, Replay
 from cudalock.doctor.symptoms import Symptom
 
 
@@ -183,3 +185,38 @@ def _other_copies(installation: Installation, library: Loaded) -> list[str]:
 
 def _order(pair: tuple[Loaded, str]) -> tuple[int, list[str]]:
     return len(pair[1]), pair[1].split(".")
+
+
+_MODULE = re.compile(r"\.(cpython-[\w-]+|abi3)\.so$|/lib\w+_python\.so[.0-9]*$")
+
+
+def system_symptoms(replay: Replay, packages: Iterable[Package]) -> Iterator[Symptom]:
+    start = replay.start()
+    for package in packages:
+        process = start.fork()
+        loaded = (each for module in _modules(package) for each in process.open(module.path))
+        for each in dict.fromkeys(loaded):
+            yield from missing_versions(replay.installation, package, each)
+
+
+def numpy_symptoms(installation: Installation, packages: Iterable[Package]) -> Iterator[Symptom]:
+    numpy = installation.with_file("numpy/version.py")
+    if numpy and not numpy.version.startswith("1."):
+        for package in packages:
+            modules = _modules(package) if package is not numpy else []
+            verdicts = (is_for_numpy_1(module.constants()) for module in modules)
+            known = (verdict for verdict in verdicts if verdict is not None)
+            if next(known, False):
+                message = f"{package} was built against NumPy 1, and cannot use {numpy}"
+                finding = Finding(
+                    "numpy-abi", "error", message, installation.install(numpy, "numpy<2")
+                )
+                yield Symptom(finding, "numpy", (package.name, "numpy"))
+
+
+def _modules(package: Package) -> list[Dynamic]:
+    paths = package.library_paths
+    found = filter(
+        None, map(package.read, filter(_MODULE.search, paths) if package.version else paths)
+    )
+    return list(found)

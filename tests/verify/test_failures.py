@@ -1,7 +1,7 @@
 import pytest
 
+from cudalock.verify.failures import diagnose
 from cudalock.verify.process import StepResult
-from cudalock.verify.signatures import diagnose
 
 
 def failure(text, **more):

@@ -1,0 +1,1 @@
+"""From a missing name, library or symbol to its cause and its remedies."""
