@@ -19,7 +19,7 @@ from cudalock.core.findings import CudalockError
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.tables import table
 from cudalock.evidence.catalogue import filename_of, format_line, is_worth_listing
-from cudalock.evidence.conda_record import needs_reading, read_record
+from cudalock.evidence.conda import needs_reading, read_record
 from cudalock.files.storage import write_text
 from cudalock.index.channels import Channels, Record
 from cudalock.index.condarc import default_channel

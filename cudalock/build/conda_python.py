@@ -15,8 +15,8 @@ from cudalock.files.storage import write_text
 from cudalock.host.probe import current_glibc, current_platform
 from cudalock.index.channels import Channels, Record, system_packages
 from cudalock.index.condarc import default_channel
-from cudalock.index.network import Network
 from cudalock.index.rattler.process import Rattler
+from cudalock.index.sources import Network
 from cudalock.system.layout import python_path
 
 CHANNEL = default_channel()

@@ -65,7 +65,7 @@ def command(
     """
     lock_path, flags = named or lock_path or _default_lock(), flags_of(given)
     if is_foreign_lock(lock_path) and not _is_own(lock_path):
-        from cudalock.cli.progress import progress
+        from cudalock.cli.output import progress
         from cudalock.commands.check_foreign import check_foreign
 
         with progress("Reading") as on_read:

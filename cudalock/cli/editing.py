@@ -11,7 +11,7 @@ import click
 from packaging.utils import InvalidName, canonicalize_name
 
 from cudalock.cli.options import json_option, lock_option
-from cudalock.cli.progress import confirm, progress
+from cudalock.cli.output import confirm, progress
 from cudalock.cli.requesting import flags_of, request_options
 from cudalock.cli.solve import lock_for, report
 from cudalock.core.findings import bad_input

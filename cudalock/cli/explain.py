@@ -17,8 +17,7 @@ import click
 from cudalock.cli.examination import environment_options, examination_of
 from cudalock.cli.nearest import nearest_lock
 from cudalock.cli.options import json_option
-from cudalock.cli.output import print_findings, print_json
-from cudalock.cli.progress import progress
+from cudalock.cli.output import print_findings, print_json, progress
 from cudalock.cli.requesting import flags_of, request_options
 from cudalock.commands.explain import confirm, with_pins
 from cudalock.core.findings import CudalockError, Finding, Undetermined, bad_input

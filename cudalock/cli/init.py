@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from cudalock.cli.options import PATH, json_option
-from cudalock.cli.progress import confirm, progress
+from cudalock.cli.output import confirm, progress
 from cudalock.cli.requesting import Sectioned, flags_of, request_options
 from cudalock.cli.solve import report
 from cudalock.commands.init.project import init_project

@@ -11,8 +11,7 @@ import click
 from packaging.specifiers import SpecifierSet
 
 from cudalock.cli.options import json_option, lock_at, lock_option, target_option
-from cudalock.cli.output import format_size, print_findings, print_json, print_rows
-from cudalock.cli.progress import progress
+from cudalock.cli.output import format_size, print_findings, print_json, print_rows, progress
 from cudalock.cli.requesting import Sectioned, flags_of, request_options
 from cudalock.commands.inspect import Inspection, grid_cell, grid_columns, inspect
 from cudalock.core.findings import Refused, errors

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from cudalock.cli.options import PATH, lock_at
-from cudalock.cli.progress import progress
+from cudalock.cli.output import progress
 from cudalock.commands.check import stale_warnings
 from cudalock.install.installer import (
     Installed,

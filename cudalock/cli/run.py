@@ -131,7 +131,7 @@ def place_for(
         yield project
         return
     # The solver is slow to import.
-    from cudalock.cli.progress import progress
+    from cudalock.cli.output import progress
     from cudalock.commands.scripts import ephemeral_place, tools_input
 
     flags = Options(offline=given["offline"] or None, isolated=given["isolated"] or None)

@@ -17,8 +17,7 @@ from cudalock.cuda.target import Target
 from cudalock.cuda.values import PythonVersion
 from cudalock.evidence.distribution import Distribution
 from cudalock.index.channels import Record
-from cudalock.index.filenames import parse_filename
-from cudalock.index.files import File
+from cudalock.index.files import File, parse_filename
 from cudalock.index.http import CONNECTIONS
 from cudalock.lock.foreign import ForeignFile, ForeignLock, ForeignPackage, read_foreign_lock
 from cudalock.request.model import Options

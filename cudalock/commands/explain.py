@@ -17,7 +17,7 @@ from cudalock.cuda.values import PythonVersion
 from cudalock.evidence.distribution import Distribution
 from cudalock.host.model import DEFAULT_GLIBC
 from cudalock.imports.site import Presence, Site
-from cudalock.index.requirements import plain_requirements
+from cudalock.index.metadata import plain_requirements
 from cudalock.logs.causes import Cause
 from cudalock.logs.fixes import pip_install
 from cudalock.logs.guesses import MissingName, PythonsOf, TorchOf

@@ -17,7 +17,7 @@ from cudalock.imports.code import Code, InstalledCode
 from cudalock.imports.project import ProjectUses, read_project
 from cudalock.imports.site import Site
 from cudalock.imports.walk import Break, Walk
-from cudalock.index.requirements import plain_requirements
+from cudalock.index.metadata import plain_requirements
 
 
 class InstalledModules:

@@ -28,8 +28,8 @@ from cudalock.doctor.environment import Environment
 from cudalock.evidence.installed import read_installed_conda
 from cudalock.evidence.reader import read_wheel
 from cudalock.index.channels import Record
-from cudalock.index.code_search import find_code
 from cudalock.index.metadata import Metadata, parse_metadata
+from cudalock.index.trees import find_code
 from cudalock.install.conda_layer import installed_packages
 from cudalock.install.prefix import Prefix
 from cudalock.install.records import normalise, recorded_files

@@ -17,12 +17,10 @@ from cudalock.cuda.evidence import UNKNOWN_STABLE_ABI, UNKNOWN_TORCH, Evidence
 from cudalock.cuda.families import family_of
 from cudalock.cuda.tables import read_data
 from cudalock.evidence.catalogue import catalogued
-from cudalock.evidence.names import cuda_of_name, speaks_of_gpu
+from cudalock.evidence.names import cuda_of_name, read_sdist, speaks_of_gpu
 from cudalock.evidence.reader import read_wheel
-from cudalock.evidence.source import read_sdist
 from cudalock.index.cache import Cache
-from cudalock.index.filenames import Filename, split_label
-from cudalock.index.files import Content, File, Origin
+from cudalock.index.files import Content, File, Filename, Origin, split_label
 from cudalock.index.http import Http
 from cudalock.index.metadata import Metadata, parse_metadata, wheel_metadata
 from cudalock.index.source_metadata import sdist_metadata

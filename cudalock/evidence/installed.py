@@ -10,8 +10,8 @@ from dataclasses import replace
 from cudalock.binary.dynamic import Dynamic
 from cudalock.binary.pe import Dll
 from cudalock.cuda.evidence import Evidence
+from cudalock.evidence.conda import needs_reading, read_record
 from cudalock.evidence.conda_reader import with_scan
-from cudalock.evidence.conda_record import needs_reading, read_record
 from cudalock.evidence.names import cuda_of_sonames
 from cudalock.evidence.scan import breadth, scan_file
 from cudalock.index.channels import Record

@@ -1,4 +1,4 @@
-"""What names alone say about CUDA: a package's, its requirements' and its libraries'."""
+"""What names and metadata alone say about CUDA, where there is no binary to read."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from collections.abc import Iterable
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from cudalock.cuda.building import recipe_of
+from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.families import family_of
 from cudalock.cuda.libraries import component_of, soname_version
 from cudalock.cuda.toolkits import toolkits
 from cudalock.cuda.values import CudaVersion
 from cudalock.evidence.clues import parse_cuda
-from cudalock.index.metadata import Metadata
-from cudalock.index.requirements import parse_declared
+from cudalock.index.metadata import Metadata, parse_declared
 
 _GPU_WORD = re.compile(r"cuda|cu[0-9]{2}|gpu|nvidia|cublas|cudnn|nccl|torch|cupy|triton", re.I)
 
@@ -69,3 +70,23 @@ def cuda_of_requirements(metadata: Metadata) -> CudaVersion | None:
             pins = (clause for clause in each.specifier if clause.operator in ("==", "~="))
             majors.update(clause.version.partition(".")[0] for clause in pins)
     return CudaVersion.parse(majors.pop()) if len(majors) == 1 else None
+
+
+def read_sdist(name: str, version: Version, metadata: Metadata) -> Evidence:
+    recipe, cuda = recipe_of(name), cuda_of_name(name, version)
+    with_torch = metadata.builds_with_torch or bool(recipe and recipe.torch)
+    compiles = metadata.language == "cuda" or (metadata.language == "compiled" and "cuda" in name)
+    gap = ""
+    if metadata.language == "stub" or (cuda and not compiles):
+        gap = "it is a stub: its build downloads the real package, which is neither read nor locked"
+    elif not recipe and compiles:
+        gap = "it is a source package: its GPU code is compiled when it is installed"
+    return Evidence(
+        name=name,
+        version=str(version),
+        kind="source",
+        cuda=cuda,
+        torch_link="release" if with_torch else None,
+        compiles_cuda=compiles,
+        gap=gap,
+    )

@@ -20,8 +20,17 @@ from cudalock.cuda.library_names import as_on_linux, is_dll, is_shared_library
 from cudalock.cuda.symbols import first_torch
 from cudalock.cuda.toolkits import toolkit_of_ptx
 from cudalock.cuda.values import Arch, CudaVersion
-from cudalock.evidence import parts
-from cudalock.evidence.clues import Clues, matching, parse_cuda, read_clues
+from cudalock.evidence.clues import (
+    Clues,
+    bundled_compilers,
+    kernel_groups,
+    loose_code,
+    matching,
+    parse_cuda,
+    read_clues,
+    torch_range,
+    wants_executable_stack,
+)
 from cudalock.evidence.names import (
     cuda_of_name,
     cuda_of_requirements,
@@ -30,8 +39,7 @@ from cudalock.evidence.names import (
     tagged_torch,
 )
 from cudalock.evidence.scan import Code, Scan, baseline, breadth, scan_library, shows_gpu_signs
-from cudalock.index.metadata import Metadata
-from cudalock.index.requirements import plain_requirements
+from cudalock.index.metadata import Metadata, plain_requirements
 
 _MOST_LIBRARIES = 3
 _MOST_NAMED = 2
@@ -63,15 +71,15 @@ def read_wheel(
     )
     if not (family and family.component):
         is_cpu_side = [member for member in own if not speaks_of_gpu(_basename(member))]
-        stack = parts.wants_executable_stack(archive, is_cpu_side or own)
-        build = replace(build, executable_stack=stack, torch_range=parts.torch_range(own))
+        stack = wants_executable_stack(archive, is_cpu_side or own)
+        build = replace(build, executable_stack=stack, torch_range=torch_range(own))
     if family is None or family.is_optional:
-        build = replace(build, compilers=tuple(dict.fromkeys(parts.bundled_compilers(archive))))
+        build = replace(build, compilers=tuple(dict.fromkeys(bundled_compilers(archive))))
     if family is None or family.searched:
         return _read_stranger(build, archive, own, metadata, scan)
     build = _read_known(build, family, archive, metadata, scan)
     if thorough and family.role == "companion" and build.sass and not family.top_is_ptx:
-        build = replace(build, groups=parts.kernel_groups(list(map(scan, own)), build.sass))
+        build = replace(build, groups=kernel_groups(list(map(scan, own)), build.sass))
     return build
 
 
@@ -172,7 +180,7 @@ def _read_stranger(
     has_code = bool(build.sass or build.ptx)
     unread = [scan.path for scan in scans if not scan.whole and not scan.fatbins]
     suspect = claims_gpu or bool(build.needs or metadata.cuda_majors) or not hinted
-    if not has_code and (loose := parts.loose_code(archive)):
+    if not has_code and (loose := loose_code(archive)):
         return replace(build, kind="gpu", gap=f"it picks among files of GPU code, such as {loose}")
     if not (has_code or build.needs or build.provides or (unread and suspect)):
         build = replace(build, cuda=cuda_of_name(build.name, Version(build.version)))
@@ -230,7 +238,7 @@ def _with_scans(
         sass=tuple(sorted(code.sass)),
         some_sass=tuple(sorted(others)) if keep_others else (),
         ptx=tuple(sorted(ptx)),
-        groups=parts.kernel_groups(scans, code.sass) if code.sass and not is_nvidias else (),
+        groups=kernel_groups(scans, code.sass) if code.sass and not is_nvidias else (),
         ptx_cuda=_ptx_cuda(cuda, writer) if ptx else None,
         sampled=bool(main and not main.whole and not (clues.sass or clues.ptx)),
         needs=tuple(sorted(set(linked) - set(build.provides))),

@@ -12,7 +12,7 @@ from cudalock.core.findings import BadInput
 from cudalock.files.containment import is_inside
 from cudalock.files.storage import MAX_TEXT, read_text
 from cudalock.imports.reading import Unread, module_code, notebook_code
-from cudalock.index.code_search import FoundCode, find_code
+from cudalock.index.trees import FoundCode, find_code
 
 _PYTHON_SUFFIXES = (".py", ".ipynb", ".so", ".pyd", ".pyx")
 _TOOLING = re.compile(

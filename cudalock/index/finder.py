@@ -14,18 +14,19 @@ from packaging.version import Version
 from cudalock.core.findings import bad_input
 from cudalock.cuda.families import torch_index_packages
 from cudalock.index.cache import Cache
-from cudalock.index.filenames import parse_filename, split_label
-from cudalock.index.files import Content, File, local_path
+from cudalock.index.files import Content, File, local_path, parse_filename, split_label
 from cudalock.index.http import BRIEF, PATIENT, FetchFailed, Http, Patience, network_error
-from cudalock.index.merging import Page, Releases, merged, same_project
-from cudalock.index.page_cache import Freshness, PageCache
-from cudalock.index.pages import Listing, list_files, parse_page
-from cudalock.index.sources import Source, Sources
-from cudalock.index.torch_layout import (
+from cudalock.index.merging import (
+    Page,
+    Releases,
     is_variant_address,
+    merged,
+    same_project,
     with_missing_releases,
     with_release_dates,
 )
+from cudalock.index.pages import Freshness, Listing, PageCache, list_files, parse_page
+from cudalock.index.sources import Source, Sources
 
 
 class Finder:

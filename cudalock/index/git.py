@@ -15,7 +15,7 @@ from cudalock.core.findings import Finding, Refused, Undetermined
 from cudalock.core.redaction import redact, server_of
 from cudalock.files.storage import cache_dir, writable
 from cudalock.index.credentials import expanded, split_login
-from cudalock.index.network import Network
+from cudalock.index.sources import Network
 from cudalock.index.trees import DEEPEST, too_deep
 from cudalock.system.children import dying_with_parent
 from cudalock.system.process import user_id

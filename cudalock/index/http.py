@@ -10,9 +10,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import IO, TYPE_CHECKING, NamedTuple
 
-from cudalock.core.findings import Finding, Undetermined
+from cudalock.core.findings import Finding, Undetermined, bad_input
+from cudalock.core.redaction import redact
+from cudalock.index.cache import index_cache
 from cudalock.index.credentials import Credentials, Login
-from cudalock.index.network import Network
+from cudalock.index.sources import Network
 
 if TYPE_CHECKING:
     import requests
@@ -25,6 +27,8 @@ _TRANSIENT = {408, 429, 500, *range(502, 600)}
 _SLOWEST = 1000  # bytes a second
 _RETRY = "check the network and retry"
 _LOG_IN = "put credentials in ~/.netrc, in the keyring, or in the address as ${VARIABLE}"
+
+_BUCKET = "documents-v1"
 
 
 @dataclass(frozen=True, slots=True)
@@ -222,3 +226,26 @@ def _root_cause(error: BaseException) -> str:
     while cause := error.__cause__ or error.__context__:
         error = cause
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def fetch_text(written: str, network: Network) -> str:
+    """Fetch a small document.
+
+    It is fetched each time. A copy is kept for offline solves, unless it holds a secret.
+    """
+    cache = index_cache()
+    with contextlib.closing(Http(network)) as http:
+        url = http.credentials.learn(written)
+        if network.offline and (known := cache.get(_BUCKET, url)) is not None:
+            return str(known)
+        body = http.get(url, {}).body
+    if body.lstrip().startswith(b"<"):
+        fix = "name the raw file, and check whether the network wants you to sign in"
+        raise network_error(url, "the answer is a web page, not a requirements file", fix)
+    try:
+        text = body.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise bad_input(f"{url} is not UTF-8 text") from None
+    if redact(text) == text:
+        cache.put(_BUCKET, url, text)
+    return text

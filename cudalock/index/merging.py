@@ -1,20 +1,23 @@
-"""Telling whether two indexes hold the same project, and joining their releases if they do."""
+"""Joining what several indexes have of one project. PyTorch's indexes have rules of their own."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from packaging.version import Version
 
 from cudalock.core.lazy import Lazy
-from cudalock.index.files import File
+from cudalock.index.files import File, parse_filename
 from cudalock.index.pages import Listing
 
 Releases = Mapping[Version, Sequence[File]]
 Sha256 = Callable[[File], str | None]
 """A file's hash, where that can be had without a download."""
+
+_ADDRESS = re.compile(r"/(cu[0-9]+|cpu|rocm[0-9.]+|xpu|whl|whl/test|whl/nightly)/$")
 
 
 class Page(NamedTuple):
@@ -95,3 +98,34 @@ def _share_a_file(one: Releases, other: Releases, sha256: Sha256) -> bool:
 def _are_same_bytes(one: File, other: File, sha256: Sha256) -> bool:
     digest = sha256(other)
     return digest is not None and digest == sha256(one)
+
+
+def is_variant_address(index: str) -> bool:
+    return _ADDRESS.search(index) is not None
+
+
+def with_missing_releases(own: list[File], copies: Sequence[File], project: str) -> list[File]:
+    """The copies count only for releases that the other index lacks, and have no known date."""
+    if not copies:
+        return own
+    present = {version for version, _ in _versions(own, project)}
+    missing = (file for version, file in _versions(copies, project) if version not in present)
+    return [*own, *(file._replace(uploaded=None) for file in missing)]
+
+
+def with_release_dates(theirs: Sequence[File], own: Sequence[File], project: str) -> list[File]:
+    """Their upload times tell when a file was last touched, so the other index's are taken."""
+    dates: dict[str, str] = {}
+    for version, file in _versions(own, project):
+        if file.uploaded:
+            dates[version.public] = min(file.uploaded, dates.get(version.public, file.uploaded))
+    return [
+        file._replace(uploaded=dates.get(version.public))
+        for version, file in _versions(theirs, project)
+    ]
+
+
+def _versions(files: Sequence[File], project: str) -> Iterator[tuple[Version, File]]:
+    for file in files:
+        if parsed := parse_filename(file.filename, project):
+            yield parsed.version, file

@@ -17,7 +17,7 @@ from urllib3.exceptions import InsecureRequestWarning
 
 from cudalock.core.findings import bad_input
 from cudalock.index.credentials import Login
-from cudalock.index.network import Network
+from cudalock.index.sources import Network
 
 
 class Session(requests.Session):

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import ast
 import configparser
 import os
 import re
 import tarfile
+import warnings
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 from cudalock.binary.archive import MAX_TEXT, DamagedFile
 from cudalock.files.storage import parse_toml
-from cudalock.index.code_search import find_code
-from cudalock.index.includes import SOURCE_SUFFIXES, torch_includes
 from cudalock.index.metadata import Metadata, parse_metadata
-from cudalock.index.setup_script import setup_arguments
-from cudalock.index.trees import NATIVE_SUFFIXES
+from cudalock.index.trees import NATIVE_SUFFIXES, find_code
 
+SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 _MAX_SDIST_MEMBERS = 500_000
 _MAX_SDIST_BYTES = 8 << 30
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -34,6 +35,15 @@ _NOT_COMPILED = re.compile(
 )
 _SAMPLES = re.compile(r"[^/]+/(examples?|tests?|docs?|benchmarks?)/")
 _UNKNOWN = Metadata("", [], [], None, mentions_gpu=False, certain=False)
+
+_WANTED = ("name", "version", "install_requires", "extras_require", "python_requires")
+_COMMENT = re.compile(r"/\*.*?\*/", re.S)
+_DIRECTIVE = re.compile(r"(?m)^[ \t]*#[ \t]*(\w+)(.*)")
+_OF_TORCH = re.compile(r"""\s*[<"]((?:TH|THC|THCUNN|ATen|c10|torch)/[\w/.-]+)[>"]""")
+# Conditions that hold in a build with CUDA, and include guards.
+_HOLDS = re.compile(
+    r"ifndef \w*_(H|CUH|HPP)_*|if(def | defined\W*)(WITH_CUDA|USE_CUDA|__CUDACC__)\W*"
+)
 
 
 def sdist_metadata(stream: IO[bytes], filename: str) -> Metadata:
@@ -243,3 +253,85 @@ def _with_markers(requirement: str, *markers: str) -> str:
     requirement, _, own = requirement.partition(";")
     joined = " and ".join(f"({marker})" for marker in (own.strip(), *markers) if marker)
     return f"{requirement} ; {joined}" if joined else requirement
+
+
+_COMPUTED: dict[str, Any] = {"version": None, "install_requires": None}
+
+
+def setup_arguments(script: str) -> dict[str, Any]:
+    """Return the arguments of a setup.py's call, without running it.
+
+    A value is None where only running the script would tell it.
+    """
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # old scripts have invalid escapes
+            tree = ast.parse(script)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return dict(_COMPUTED)
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and _is_setup(node.func)]
+    if len(calls) != 1:
+        return dict(_COMPUTED)
+    given = {keyword.arg: keyword.value for keyword in calls[0].keywords}
+    constants = _constants(tree)
+    found = {
+        key: _value(given[key], constants) for key in (*_WANTED, "setup_requires") if key in given
+    }
+    indirect = given.keys() & {None, "use_scm_version", "pbr"}
+    return {**_COMPUTED, **found} if indirect else found
+
+
+def _is_setup(node: ast.expr) -> bool:
+    return getattr(node, "id", None) == "setup" or getattr(node, "attr", None) == "setup"
+
+
+def _constants(tree: ast.Module) -> dict[str, ast.expr]:
+    """Top-level names that are assigned once, and that nothing could change afterwards."""
+    touched = Counter[str]()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            touched[node.id] += 1
+        elif isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.value, ast.Name):
+            touched[node.value.id] += 1
+        elif isinstance(node, ast.Call):
+            touched.update(each.id for each in node.args if isinstance(each, ast.Name))
+    assignments = (node for node in tree.body if isinstance(node, ast.Assign))
+    return {
+        target.id: node.value
+        for node in assignments
+        for target in node.targets
+        if isinstance(target, ast.Name) and touched[target.id] == 1
+    }
+
+
+def _value(node: ast.expr, constants: dict[str, ast.expr]) -> Any:
+    try:
+        return ast.literal_eval(
+            constants.get(node.id, node) if isinstance(node, ast.Name) else node
+        )
+    except (ValueError, TypeError, RecursionError):
+        return None
+
+
+def torch_includes(sources: Iterable[tuple[str, str]]) -> list[list[str]]:
+    """Each header, with the first file and line that has it. `sources` are paths and texts."""
+    first: dict[str, str] = {}
+    for path, text in sources:
+        for header, line in _unconditional(text):
+            first.setdefault(header, f"{path}:{line}")
+    return [[header, place] for header, place in sorted(first.items())]
+
+
+def _unconditional(text: str) -> Iterator[tuple[str, int]]:
+    text = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
+    holding: list[bool] = []
+    for match in _DIRECTIVE.finditer(text):
+        word, rest = match.groups()
+        if word.startswith("if"):
+            holding.append(_HOLDS.fullmatch(f"{word} {rest.strip()}") is not None)
+        elif word.startswith("el") and holding:
+            holding[-1] = False
+        elif word == "endif" and holding:
+            holding.pop()
+        elif word == "include" and all(holding) and (header := _OF_TORCH.match(rest)):
+            yield header[1], text.count("\n", 0, match.start()) + 1

@@ -12,7 +12,7 @@ from typing import Any
 
 from cudalock.core.findings import Finding, Refused, Undetermined
 from cudalock.core.redaction import redact
-from cudalock.index.network import Network
+from cudalock.index.sources import Network
 from cudalock.install.options import InstallOptions
 from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.system import layout

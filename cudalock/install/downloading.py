@@ -13,8 +13,8 @@ from cudalock.core.findings import CudalockError, Finding
 from cudalock.files.containment import check_destination
 from cudalock.index.files import File
 from cudalock.index.git import Repository
-from cudalock.index.network import Network
 from cudalock.index.source_metadata import sdist_metadata, tree_metadata
+from cudalock.index.sources import Network
 from cudalock.install.access import Access, access_for
 from cudalock.install.archives import file_of
 from cudalock.install.build_tools import build_tools

@@ -19,7 +19,7 @@ from cudalock.index.credentials import expanded
 from cudalock.index.files import File, local_path
 from cudalock.index.finder import Finder
 from cudalock.index.http import BRIEF, CONNECTIONS, PATIENT, Http
-from cudalock.index.page_cache import PageCache
+from cudalock.index.pages import PageCache
 from cudalock.index.sources import Sources
 from cudalock.install.access import Access
 from cudalock.install.fetching import fetch_file, has_file

@@ -12,7 +12,7 @@ from cudalock.build.conda_python import CHANNEL, fetch_interpreter
 from cudalock.build.interpreters import Interpreter, find_interpreter, probe_interpreter, satisfies
 from cudalock.core.findings import Finding, Refused, bad_input
 from cudalock.cuda.target import MACHINES, is_linux, is_windows
-from cudalock.index.network import Network
+from cudalock.index.sources import Network
 from cudalock.install.access import access_for
 from cudalock.install.activation import write_activation
 from cudalock.install.archives import install_archives

@@ -16,9 +16,8 @@ from cudalock.core.findings import Finding, bad_input
 from cudalock.cuda.tables import table
 from cudalock.files.snapshot import Snapshot
 from cudalock.index.condarc import CondaSettings, conda_settings, default_channel
-from cudalock.index.documents import fetch_text
-from cudalock.index.network import Network
-from cudalock.index.sources import DEFAULT_INDEX, FLAT_INDEX, Source, Sources, public_index
+from cudalock.index.http import fetch_text
+from cudalock.index.sources import DEFAULT_INDEX, FLAT_INDEX, Network, Source, Sources, public_index
 from cudalock.index.vendors import LIVE
 from cudalock.request.consent import Consent
 from cudalock.request.entries import Gathered, Layer

@@ -15,7 +15,7 @@ from cudalock.core.findings import Finding
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.tables import table
 from cudalock.cuda.target import Target
-from cudalock.index.requirements import parse_declared
+from cudalock.index.metadata import parse_declared
 from cudalock.lock.model import LockedPackage
 from cudalock.request.model import Options, Request, Wanted
 from cudalock.solve.pipeline import solve

@@ -16,7 +16,7 @@ from cudalock.cuda.target import Target
 from cudalock.cuda.values import Arch, PythonVersion
 from cudalock.index.channels import Record, spec_name
 from cudalock.index.files import Origin, local_path
-from cudalock.index.requirements import parse_declared
+from cudalock.index.metadata import parse_declared
 from cudalock.lock.model import CondaFacts, LockedPackage, LockedTarget, RunsOn, needed_names
 from cudalock.solve.build_requirements import locked_requirements
 from cudalock.solve.compat import compat_lines

@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion, Version
 from cudalock.cuda.conda import conda_row, is_native
 from cudalock.cuda.families import meanings
 from cudalock.cuda.values import PythonVersion
-from cudalock.evidence.conda_record import leading_numbers
+from cudalock.evidence.conda import leading_numbers
 from cudalock.request.model import CondaSpec, Request, Wanted
 from cudalock.solve.lines import (
     NEEDS_OLDER,

@@ -15,7 +15,7 @@ from cudalock.cuda.families import torch_index_packages
 from cudalock.evidence.distribution import Distribution
 from cudalock.imports.archives import SdistCode, WheelCode, code_of
 from cudalock.index.http import FetchFailed
-from cudalock.index.page_cache import Freshness
+from cudalock.index.pages import Freshness
 from cudalock.index.sources import Sources
 from cudalock.request.sources import torch_index_root
 from cudalock.solve.problem import Problem, Setting

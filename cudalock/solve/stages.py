@@ -13,7 +13,7 @@ from cudalock.core.redaction import redact
 from cudalock.imports.compiling import headers_at_run_time
 from cudalock.imports.project import read_project
 from cudalock.imports.tree import Tree
-from cudalock.index.page_cache import Freshness
+from cudalock.index.pages import Freshness
 from cudalock.lock.file import with_contents_hash
 from cudalock.lock.integrity import packages_hash
 from cudalock.lock.model import LockedTarget

@@ -15,7 +15,7 @@ from cudalock.cuda.libraries import first_wheels, runtime_components
 from cudalock.cuda.tables import table
 from cudalock.cuda.target import is_windows
 from cudalock.cuda.values import CudaVersion, Glibc
-from cudalock.evidence.conda_record import leading_numbers
+from cudalock.evidence.conda import leading_numbers
 from cudalock.index.http import FetchFailed, network_error
 from cudalock.index.vendors import Vendors
 from cudalock.lock.model import Toolchain, ToolkitArchive

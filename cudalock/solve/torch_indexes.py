@@ -15,7 +15,7 @@ from cudalock.cuda.toolkits import toolkits
 from cudalock.cuda.values import CudaVersion
 from cudalock.evidence.distribution import Distribution
 from cudalock.index.http import FetchFailed, network_error
-from cudalock.index.requirements import parse_declared
+from cudalock.index.metadata import parse_declared
 from cudalock.request.sources import torch_index_root
 from cudalock.solve.problem import Problem, Setting
 from cudalock.solve.ranking import other_variants, rank

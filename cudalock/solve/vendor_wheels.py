@@ -19,10 +19,9 @@ from cudalock.cuda.target import is_linux
 from cudalock.cuda.toolkits import toolkits
 from cudalock.cuda.values import CudaVersion, PythonVersion
 from cudalock.cuda.vendors import Maker, Stack, maker_of
-from cudalock.evidence.conda_record import leading_numbers
+from cudalock.evidence.conda import leading_numbers
 from cudalock.evidence.names import cuda_of_name, tagged_torch
-from cudalock.index.filenames import parse_filename
-from cudalock.index.files import File
+from cudalock.index.files import File, parse_filename
 from cudalock.index.http import FetchFailed
 from cudalock.lock.model import LockedPackage
 from cudalock.request.model import Wanted

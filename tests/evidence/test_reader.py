@@ -4,10 +4,9 @@ import pytest
 
 from cudalock.evidence.distribution import Distribution
 from cudalock.index.cache import Cache
-from cudalock.index.filenames import parse_filename
-from cudalock.index.files import File
+from cudalock.index.files import File, parse_filename
 from cudalock.index.http import Http
-from cudalock.index.network import Network
+from cudalock.index.sources import Network
 from support.gpu_wheels import companion_wheel, extension_wheel, fatbin, library, torch_wheel
 from support.wheels import LINUX, make_wheel
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from cudalock.binary.archive import DamagedFile
 from cudalock.binary.conda_archive import CondaArchive
-from cudalock.evidence.recipe import read_arch_list
+from cudalock.evidence.conda_reader import read_arch_list
 from cudalock.index.files import Content, File
 from support.conda import conda_package
 

@@ -10,8 +10,7 @@ import pytest
 from cudalock.imports.compiling import run_time_compiles
 from cudalock.imports.project import read_project
 from cudalock.imports.tree import Tree
-from cudalock.index.code_search import find_code
-from cudalock.index.trees import source_files
+from cudalock.index.trees import find_code, source_files
 from support.wheels import make_wheel
 
 BACKEND = """\

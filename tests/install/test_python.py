@@ -14,7 +14,7 @@ from cudalock.core.redaction import redact
 from cudalock.cuda.values import PythonVersion
 from cudalock.host.probe import current_platform
 from cudalock.index.condarc import conda_settings
-from cudalock.index.network import Network
+from cudalock.index.sources import Network
 from support.locks import THIS_PYTHON
 
 REAL = os.path.realpath(sys.executable)

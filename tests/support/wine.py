@@ -13,8 +13,8 @@ from uv import find_uv_bin
 
 from cudalock.build.conda_python import python_records
 from cudalock.cuda.values import PythonVersion
-from cudalock.index.network import Network
 from cudalock.index.rattler.process import Rattler
+from cudalock.index.sources import Network
 from support.machine import Machine, Result
 
 WINE, SERVER = "/usr/lib/wine/wine64", "/usr/lib/wine/wineserver"

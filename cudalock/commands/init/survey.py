@@ -26,8 +26,7 @@ from cudalock.imports.gaps import unread_files, unsearched_folders
 from cudalock.imports.project import read_project
 from cudalock.imports.tree import Tree
 from cudalock.imports.walk import Place
-from cudalock.index.metadata import Metadata
-from cudalock.index.requirements import parse_declared
+from cudalock.index.metadata import Metadata, parse_declared
 from cudalock.index.source_metadata import listed_requirements, tree_metadata
 from cudalock.request.digest import read_as_written
 from cudalock.request.discovery import lists_packages

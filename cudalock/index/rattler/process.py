@@ -16,7 +16,7 @@ from cudalock.core.findings import Finding, Undetermined
 from cudalock.core.redaction import redact
 from cudalock.files.storage import cache_dir, writable
 from cudalock.index.condarc import CondaSettings, conda_settings
-from cudalock.index.network import Network
+from cudalock.index.sources import Network
 from cudalock.system.children import dying_with_parent, tie
 from cudalock.system.process import own_command
 

@@ -7,21 +7,32 @@ orderly way.
 from __future__ import annotations
 
 import asyncio
+import base64
+import hashlib
 import json
 import os
 import re
 import sys
+import time
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import rattler
 from rattler import MatchSpec, RepoDataRecord
 from rattler.exceptions import SolverError
+from rattler.install import InstallerReporter
+from rattler.networking.middleware import (
+    AddHeadersMiddleware,
+    AuthenticationMiddleware,
+    MirrorMiddleware,
+    RetryMiddleware,
+)
 from rattler.package_cache import PackageCache, ValidationMode
 
-from cudalock.index.rattler.logins import Secrets
-from cudalock.index.rattler.progress import Watcher
+from cudalock.core.redaction import expand, redact
+from cudalock.index.credentials import Login, split_login
 
 Json = dict[str, Any]
 Records = dict[str, list[RepoDataRecord]]
@@ -212,3 +223,116 @@ async def _serve() -> None:
 
 def main() -> None:
     asyncio.run(_serve())
+
+
+class _Channel(NamedTuple):
+    written: str
+    """As the main process knows it."""
+    public: str
+    real: str
+    login: Login | None
+
+
+class Secrets:
+    """py-rattler writes a channel's URL into caches and prefixes, so it sees only a public one."""
+
+    def __init__(self) -> None:
+        self._channels: list[_Channel] = []
+
+    def __len__(self) -> int:
+        return len(self._channels)
+
+    def add(self, written: str) -> str:
+        """Keep the secrets of a channel, and return the name or URL that py-rattler may see."""
+        public = redact(written, values=False)
+        if public == written and "${" not in written:
+            return written
+        real, login = split_login(expand(written).rstrip("/") + "/")
+        if "://" not in real:  # a variable held a name on the default server
+            real = rattler.Channel(real).base_url
+        if "${" in public:  # that is no URL, so a name that cannot exist stands in
+            public = f"http://{hashlib.sha256(real.encode()).hexdigest()[:16]}.invalid/channel"
+        channel = _Channel(written.rstrip("/") + "/", rattler.Channel(public).base_url, real, login)
+        if channel not in self._channels:
+            self._channels.append(channel)
+            self._channels.sort(key=lambda each: len(each.public), reverse=True)
+        return channel.public
+
+    def hide(self, text: str) -> str:
+        for channel in self._channels:
+            text = text.replace(channel.written, channel.public)
+        return text
+
+    def restore(self, text: str) -> str:
+        for channel in self._channels:
+            text = text.replace(channel.public, channel.written)
+        return text
+
+    def client(self) -> rattler.Client:
+        if not self._channels:
+            return rattler.Client.default_client()
+        moved = {each.public: [each.real] for each in self._channels if each.real != each.public}
+        layers = [AddHeadersMiddleware(self._headers), MirrorMiddleware(moved)]
+        return rattler.Client([RetryMiddleware(3), *layers, AuthenticationMiddleware()])  # type: ignore[list-item]
+
+    def _headers(self, host: str, path: str) -> dict[str, str] | None:
+        for channel in self._channels:
+            place = urlsplit(channel.public)
+            if host.strip("[]") == place.hostname and path.startswith(place.path) and channel.login:
+                pair = f"{channel.login.user}:{channel.login.password}".encode()
+                return {"Authorization": f"Basic {base64.b64encode(pair).decode()}"}
+        return None
+
+
+class Watcher(InstallerReporter):
+    """Shows an install's progress, and stops it before a package links a file outside the prefix.
+
+    py-rattler keeps an archive's members inside the cache, but believes the package's own list.
+    """
+
+    def __init__(self, records: list[dict[str, Any]], cache: Path, shown: bool) -> None:
+        self._folders = {
+            each["name"].lower(): cache / "{name}-{version}-{build}".format(**each)
+            for each in records
+        }
+        self._shown, self._drawn_at = shown, 0.0
+        self._linked = 0
+        self._received: dict[int, int] = {}
+
+    def on_populate_cache_start(self, operation: int, package_name: str) -> int:
+        return operation
+
+    def on_download_start(self, cache_entry: int) -> int:
+        return cache_entry
+
+    def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
+        self._received[download_idx] = progress
+        self._draw()
+
+    def on_link_start(self, operation: int, package_name: str) -> int:
+        try:
+            for path in _listed_paths(self._folders[package_name.lower()] / "info"):
+                if path.startswith("/") or ".." in path.split("/"):
+                    raise ValueError(f"it has a path outside the prefix, {path!r}")
+        except Exception as error:  # py-rattler would ignore it, and go on
+            print(json.dumps({"error": f"{package_name} is not linked: {error}"}), flush=True)
+            os._exit(1)
+        return operation
+
+    def on_link_complete(self, index: int) -> None:
+        self._linked += 1
+        self._draw()
+
+    def _draw(self) -> None:
+        if self._shown and time.monotonic() > self._drawn_at + 0.1:
+            self._drawn_at, megabytes = time.monotonic(), sum(list(self._received.values())) >> 20
+            line = f"{self._linked} of {len(self._folders)} conda packages, {megabytes} MB fetched"
+            sys.stderr.write(f"\r\x1b[K  {line}")
+            sys.stderr.flush()
+
+
+def _listed_paths(info: Path) -> list[str]:
+    present = os.listdir(info)
+    if "paths.json" in present:
+        return [row["_path"] for row in json.loads((info / "paths.json").read_bytes())["paths"]]
+    return (info / "files").read_text(errors="replace").splitlines() if "files" in present else []

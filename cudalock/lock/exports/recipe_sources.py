@@ -6,16 +6,15 @@ of the export's time are written into them too, since a build may see neither .g
 
 from __future__ import annotations
 
+import fnmatch
+import os
+import re
 import shlex
-from collections.abc import Iterator
+import subprocess
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from cudalock.lock.exports.ignore_rules import (
-    inner_rules,
-    is_unignored,
-    outer_rules,
-    tracked_despite_rules,
-)
+from cudalock.files.containment import project_root
 from cudalock.lock.exports.recipe_steps import Copy, writing
 from cudalock.lock.model import ENVIRONMENTS
 
@@ -89,3 +88,88 @@ def copying_folder(step: Copy, recipe_dir: Path, root: str) -> Iterator[str]:
     ]
     # `sh -e` goes on after a failure in the middle of such a list.
     yield " && \\\n    ".join(commands) + " || exit 1"
+
+
+def outer_rules(top: Path, folder: Path) -> list[str]:
+    """Return the rules from outside `folder` that bear on it, as lines of a .gitignore in `top`.
+
+    `top` is that folder or one above it.
+    """
+    root = project_root(top)
+    rules: list[str] = []
+    for path in _settings_files(top):
+        rules += _restated(path, root, top)
+    for above in reversed(folder.parents):
+        if above.is_relative_to(root):
+            rules += _restated(above / ".gitignore", above, top)
+    return rules
+
+
+def inner_rules(top: Path, folder: Path, skipped: Collection[str]) -> list[str]:
+    """Return the rules from inside it likewise. Folders named in `skipped` are not searched."""
+    rules: list[str] = []
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if name not in skipped)
+        if ".gitignore" in files:
+            rules += _restated(Path(parent, ".gitignore"), Path(parent), top)
+    return rules
+
+
+def is_unignored(top: Path, path: str) -> bool:
+    """Does git say that it would take a path? False where it cannot tell."""
+    return _git(top, "check-ignore", "--quiet", "--no-index", "--", f"./{path}/").returncode == 1
+
+
+def tracked_despite_rules(top: Path, path: str) -> list[str]:
+    """Return the files below a path that git tracks although a rule matches them."""
+    tracked = _git(top, "--literal-pathspecs", "ls-files", "-z", "--recurse-submodules", "--", path)
+    matched = _git(top, "check-ignore", "--no-index", "--stdin", "-z", stdin=tracked.stdout)
+    return [os.fsdecode(name) for name in matched.stdout.split(b"\0") if name]
+
+
+def _settings_files(folder: Path) -> Iterator[Path]:
+    """Yield the user's own list of rules, and the repository's, which no commit holds."""
+    chosen = _git(folder, "config", "--path", "core.excludesFile").stdout.strip()
+    settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    yield folder / os.fsdecode(chosen) if chosen else Path(settings, "git", "ignore")
+    if own := _git(folder, "rev-parse", "--git-path", "info/exclude").stdout.strip():
+        yield folder / os.fsdecode(own)
+
+
+def _restated(path: Path, base: Path, top: Path) -> Iterator[str]:
+    """Yield the rules of a file, which start from `base`, so that they start from `top`."""
+    text = path.read_text("utf-8-sig", errors="replace") if os.path.isfile(path) else ""
+    for line in text.splitlines():
+        if not line.strip() or line.startswith("#"):
+            continue
+        sign = "!" if line.startswith("!") else ""
+        pattern = re.sub(r"(?<!\\) +$", "", line.removeprefix(sign))
+        if "/" not in pattern.rstrip("/"):
+            pattern = f"**/{pattern}"
+        parts = pattern.removeprefix("/").split("/")
+        if base.is_relative_to(top):
+            lead = [re.sub(r"[*?\[\\]", r"\\\g<0>", name) for name in base.relative_to(top).parts]
+            remainders = [lead + parts]
+        else:
+            remainders = list(_below(parts, top.relative_to(base).parts))
+        yield from (f"{sign}/{'/'.join(rest)}" for rest in remainders if any(rest))
+
+
+def _below(pattern: list[str], folders: Sequence[str]) -> Iterator[list[str]]:
+    """Yield what is left of a pattern after each way in which its start matches some folders."""
+    if not folders:
+        yield pattern
+    elif pattern[:1] == ["**"]:
+        yield from _below(pattern, folders[1:])
+        yield from _below(pattern[1:], folders)
+    elif pattern and fnmatch.fnmatchcase(folders[0], pattern[0]):
+        yield from _below(pattern[1:], folders[1:])
+
+
+def _git(folder: Path, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    """Run git. Where it is not installed, the answer is as for a folder in no repository."""
+    command = ["git", "-c", "core.fsmonitor=false", *arguments]
+    try:
+        return subprocess.run(command, cwd=folder, input=stdin, capture_output=True)
+    except FileNotFoundError:
+        return subprocess.CompletedProcess(command, 128, b"", b"")

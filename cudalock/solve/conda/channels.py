@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from cudalock.core.findings import Finding
 from cudalock.index.channels import Channels
 from cudalock.index.condarc import default_channel
-from cudalock.index.network import Network
 from cudalock.index.rattler.process import Rattler
+from cudalock.index.sources import Network
 from cudalock.request.sources import channel_names
 from cudalock.solve.problem import Problem
 

@@ -31,7 +31,7 @@ from cudalock.cuda.tables import table
 from cudalock.cuda.target import Target
 from cudalock.cuda.toolkits import toolkits
 from cudalock.cuda.values import CudaVersion
-from cudalock.evidence.conda_store import CondaEvidence
+from cudalock.evidence.conda import CondaEvidence
 from cudalock.index.channels import Channels, Record, VirtualPackage, spec_name, system_packages
 from cudalock.request.model import CondaSpec
 from cudalock.solve.problem import Problem, Setting, Strictness

@@ -12,7 +12,7 @@ from cudalock.cuda.families import TRITON_PORT, meanings
 from cudalock.cuda.fit import fit
 from cudalock.cuda.target import is_windows
 from cudalock.index.channels import Channels
-from cudalock.index.requirements import declared_extras
+from cudalock.index.metadata import declared_extras
 from cudalock.solve.explain.cpu_builds import cpu_conda_packages
 from cudalock.solve.problem import applies
 from cudalock.solve.solution import Choice, CondaLayer, Solution

@@ -21,8 +21,7 @@ from cudalock.imports.table import (
     known_bounds,
     likely_providers,
 )
-from cudalock.index.metadata import Metadata
-from cudalock.index.requirements import is_for_an_extra, parse_declared
+from cudalock.index.metadata import Metadata, is_for_an_extra, parse_declared
 from cudalock.solve.repair.faults import Bound, Fault, Repair
 from cudalock.solve.repair.release_dates import Ages
 from cudalock.solve.session import Session

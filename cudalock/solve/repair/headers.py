@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from cudalock.cuda.tables import table
-from cudalock.evidence.conda_record import leading_numbers
+from cudalock.evidence.conda import leading_numbers
 from cudalock.evidence.distribution import Distribution
 from cudalock.imports.archives import WheelCode
 from cudalock.solve.repair.faults import Bound, Fault

@@ -15,7 +15,7 @@ from packaging.version import Version
 from cudalock.core.lazy import Lazy
 from cudalock.cuda.families import meanings
 from cudalock.cuda.values import PythonVersion
-from cudalock.evidence.conda_record import leading_numbers
+from cudalock.evidence.conda import leading_numbers
 from cudalock.evidence.distribution import Distribution
 from cudalock.imports import table
 from cudalock.imports.archives import WheelCode

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from cudalock.core.findings import Finding
 from cudalock.cuda.families import is_framework
 from cudalock.imports.table import is_foundation
-from cudalock.index.requirements import parse_declared
+from cudalock.index.metadata import parse_declared
 from cudalock.solve.repair.release_dates import Ages
 from cudalock.solve.solution import Solution
 from cudalock.solve.supplied import floor_of

@@ -12,7 +12,7 @@ from cudalock.cuda.constraints import Demand
 from cudalock.cuda.tables import table
 from cudalock.cuda.target import Target
 from cudalock.evidence.distribution import Distribution
-from cudalock.index.requirements import parse_declared
+from cudalock.index.metadata import parse_declared
 from cudalock.solve.solution import Need
 from cudalock.solve.tags import marker_holds
 

@@ -23,7 +23,7 @@ from cudalock.cuda.libraries import runtime_components
 from cudalock.cuda.lines import line_mismatch
 from cudalock.cuda.target import is_windows
 from cudalock.evidence.distribution import Distribution
-from cudalock.index.requirements import declared_extras, is_for_an_extra, parse_declared
+from cudalock.index.metadata import declared_extras, is_for_an_extra, parse_declared
 from cudalock.request.model import Wanted
 from cudalock.solve.problem import Problem, Setting, Strictness, applies
 from cudalock.solve.solution import Need

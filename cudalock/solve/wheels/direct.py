@@ -17,13 +17,11 @@ from cudalock.build.unpacking import copy_sources, unpack
 from cudalock.core.findings import BadInput, Finding, Refused, bad_input
 from cudalock.cuda.target import Target
 from cudalock.evidence.distribution import Distribution
-from cudalock.index.bulk import SourcesAndData
-from cudalock.index.filenames import Filename, parse_filename
-from cudalock.index.files import File, Origin, local_path
+from cudalock.index.files import File, Filename, Origin, local_path, parse_filename
 from cudalock.index.git import Repository
-from cudalock.index.metadata import Metadata
-from cudalock.index.requirements import parse_declared
+from cudalock.index.metadata import Metadata, parse_declared
 from cudalock.index.source_metadata import listed_requirements, tree_metadata
+from cudalock.index.trees import SourcesAndData
 from cudalock.request.direct import parse_direct
 from cudalock.request.entries import Entry
 from cudalock.request.model import Direct, Wanted

@@ -14,7 +14,7 @@ from cudalock.cuda.families import family_of
 from cudalock.cuda.target import Target, glibc_of_tag
 from cudalock.cuda.values import Glibc
 from cudalock.evidence.distribution import Distribution
-from cudalock.index.filenames import parse_version
+from cudalock.index.files import parse_version
 from cudalock.solve.solution import Need
 from cudalock.solve.tags import allows_python, platform_tags, tag_ranks
 from cudalock.solve.wheels import positions

@@ -15,14 +15,13 @@ from packaging.version import Version
 
 from cudalock.core.findings import Undetermined
 from cudalock.core.lazy import Lazy
-from cudalock.evidence.conda_store import CondaEvidence
+from cudalock.evidence.conda import CondaEvidence
 from cudalock.evidence.distribution import Distribution
 from cudalock.index.cache import index_cache
-from cudalock.index.filenames import Filename, parse_filename, split_label
-from cudalock.index.files import Content, File
+from cudalock.index.files import Content, File, Filename, parse_filename, split_label
 from cudalock.index.finder import Finder
 from cudalock.index.http import CONNECTIONS, Http
-from cudalock.index.page_cache import Freshness
+from cudalock.index.pages import Freshness
 from cudalock.index.sources import Sources
 from cudalock.index.vendors import Vendors
 from cudalock.solve.problem import Binary
