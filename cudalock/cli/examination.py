@@ -16,7 +16,7 @@ from cudalock.core.findings import bad_input
 from cudalock.doctor.environment import find_environment
 from cudalock.doctor.examination import Examination, examine
 from cudalock.host.probe import probe_host
-from cudalock.solve.targeting import choose_target
+from cudalock.solve.targets import choose_target
 
 
 def environment_options(function: Callable[..., int]) -> Callable[..., int]:

@@ -48,7 +48,7 @@ def named_hosts(flags: Options, lock_path: Path) -> list[Host]:
     """The machine that --gpu and --driver describe, if they are given. The lock fills the gaps."""
     if flags.gpus is None and not (flags.driver or flags.glibc or flags.platform):
         return []
-    from cudalock.solve.targeting import choose_target as describe
+    from cudalock.solve.targets import choose_target as describe
 
     machines = [each.solved_for for each in read_lock(lock_path).targets]
     locked = max(machines, key=lambda each: bool(each.gpus))

@@ -24,10 +24,9 @@ from cudalock.request.model import Options
 from cudalock.request.python_version import python_version
 from cudalock.request.sources import configured_options, sources_of, torch_index_root
 from cudalock.request.values import parse_python
-from cudalock.solve.adopting import packages_for
-from cudalock.solve.pythons import allowed_pythons
+from cudalock.solve.preferences import packages_for
 from cudalock.solve.tags import tag_ranks
-from cudalock.solve.targeting import choose_target
+from cudalock.solve.targets import allowed_pythons, choose_target
 from cudalock.solve.wheels.store import Store
 
 _FIX = (

@@ -25,8 +25,7 @@ from cudalock.request.model import Options
 from cudalock.request.requirements import parse_requirement
 from cudalock.request.sources import configured_options, sources_of, torch_index_root
 from cudalock.request.values import series_specifier
-from cudalock.solve.pythons import allowed_pythons
-from cudalock.solve.targeting import choose_target
+from cudalock.solve.targets import allowed_pythons, choose_target
 from cudalock.solve.wheels.releases import ByVersion, Releases, by_version
 from cudalock.solve.wheels.store import Store
 

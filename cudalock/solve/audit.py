@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from cudalock.cuda.audit import Problem as Flaw
 from cudalock.cuda.audit import find_problems
-from cudalock.solve.chains import path_to
 from cudalock.solve.session import Session
-from cudalock.solve.solution import Solution
+from cudalock.solve.solution import Solution, path_to
 
 __all__ = ["Flaw", "fatal_flaws"]
 

@@ -20,9 +20,9 @@ from cudalock.lock.model import LockedPackage
 from cudalock.request.model import Options, Request, Wanted
 from cudalock.solve.pipeline import solve
 from cudalock.solve.problem import Preferences, Problem, Rules, Strictness
-from cudalock.solve.pythons import in_use_since
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Choice, Solution
+from cudalock.solve.targets import in_use_since
 from cudalock.system.files import relative
 
 _ORIGIN = "a source package's build"

@@ -13,7 +13,7 @@ from cudalock.request.model import CondaSpec
 from cudalock.solve.problem import Problem
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Solution
-from cudalock.solve.targeting import hosts_of
+from cudalock.solve.targets import hosts_of
 
 _MOST_PATCHES = 5
 

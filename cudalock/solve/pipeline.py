@@ -12,8 +12,7 @@ from dataclasses import replace
 from cudalock.core.findings import Refused
 from cudalock.cuda.families import is_framework
 from cudalock.solve.audit import fatal_flaws
-from cudalock.solve.compilers import with_late_toolchain, with_ptxas
-from cudalock.solve.completion import complete, prepare
+from cudalock.solve.completion import complete, prepare, with_late_toolchain, with_ptxas
 from cudalock.solve.problem import Problem
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Failure, Result, Solution

@@ -22,9 +22,8 @@ from cudalock.request.model import Request
 from cudalock.request.options import Setting
 from cudalock.solve.job import Job
 from cudalock.solve.problem import Preferences, Problem, Rules, applies
-from cudalock.solve.pythons import allowed_pythons
-from cudalock.solve.sourcing import through_torch_mirror
-from cudalock.solve.targeting import choose_target
+from cudalock.solve.sources import through_torch_mirror
+from cudalock.solve.targets import allowed_pythons, choose_target
 
 _OF_THE_MACHINE = ("gpus", "hosts", "driver", "platform", "glibc")
 

@@ -14,11 +14,16 @@ from cudalock.lock.parts import as_flag
 from cudalock.request.model import Options
 from cudalock.request.options import Setting
 from cudalock.request.sources import channel_sources
-from cudalock.solve.adopting import earlier_lock, keeping_versions, what_moved
 from cudalock.solve.job import Job, completed, trusted_before
+from cudalock.solve.preferences import (
+    earlier_lock,
+    hardest_first,
+    keeping_versions,
+    preferring,
+    what_moved,
+)
 from cudalock.solve.problem_builder import state_problem
-from cudalock.solve.sharing import hardest_first, preferring
-from cudalock.solve.sourcing import sources_for
+from cudalock.solve.sources import sources_for
 from cudalock.solve.stages import lock_target
 
 

@@ -12,18 +12,17 @@ from cudalock.imports.project import read_project
 from cudalock.imports.walk import Break
 from cudalock.lock.model import DEFAULT_LOCK, LockedTarget
 from cudalock.request.model import Options
-from cudalock.solve.attempts import Attempts
 from cudalock.solve.job import Job, completed
 from cudalock.solve.problem import Problem
 from cudalock.solve.problem_builder import state_problem
-from cudalock.solve.repair.faults import Bound, Fault
+from cudalock.solve.relax import Attempts
+from cudalock.solve.repair.faults import Bound, Fault, advice_on
 from cudalock.solve.repair.imports import ImportCheck, Project
-from cudalock.solve.repair.mending import mend
 from cudalock.solve.repair.release_dates import Ages
-from cudalock.solve.repair.trials import advice_on
+from cudalock.solve.repair.repairer import mend
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Solution
-from cudalock.solve.sourcing import sources_for
+from cudalock.solve.sources import sources_for
 from cudalock.solve.wheels.series import current_on
 
 

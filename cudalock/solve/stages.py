@@ -21,22 +21,21 @@ from cudalock.request.digest import input_hash
 from cudalock.request.model import Request
 from cudalock.request.options import lasting_flags
 from cudalock.request.sent_variables import variables_sent, written_addresses
-from cudalock.solve.attempts import Attempts
 from cudalock.solve.explain.annotation import Annotation, notes_on, with_held_back
 from cudalock.solve.explain.nodes import limiting_nodes
 from cudalock.solve.explain.refusal import explain_refusal
-from cudalock.solve.explain.relaxed import relaxed_finding
 from cudalock.solve.job import Job
-from cudalock.solve.locking import to_lock
+from cudalock.solve.lock_builder import to_lock
 from cudalock.solve.pipeline import solve
 from cudalock.solve.problem import Problem
 from cudalock.solve.problem_builder import as_wheels
+from cudalock.solve.relax import Attempts, relaxed_finding
 from cudalock.solve.repair.imports import Project
-from cudalock.solve.repair.mending import mend
+from cudalock.solve.repair.repairer import mend
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Failure, Solution
-from cudalock.solve.sourcing import source_findings, sources_for
-from cudalock.solve.targeting import hosts_of
+from cudalock.solve.sources import source_findings, sources_for
+from cudalock.solve.targets import hosts_of
 from cudalock.system.files import relative
 
 # Findings that tell of the index on the day of the solve, not of the locked packages.

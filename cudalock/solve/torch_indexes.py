@@ -18,8 +18,7 @@ from cudalock.index.http import FetchFailed, network_error
 from cudalock.index.metadata import parse_declared
 from cudalock.request.sources import torch_index_root
 from cudalock.solve.problem import Problem, Setting
-from cudalock.solve.ranking import other_variants, rank
-from cudalock.solve.search import best_line, first_setting, search
+from cudalock.solve.search import best_line, first_setting, other_variants, rank, search
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Failure, Result, Solution
 from cudalock.solve.wheels.ordering import requested_variants, variant_of

@@ -14,12 +14,11 @@ from cudalock.cuda.values import Glibc, PythonVersion
 from cudalock.index.files import File
 from cudalock.index.metadata import Metadata
 from cudalock.request.model import Request, Wanted
-from cudalock.solve.chains import describe_edge, path_to
-from cudalock.solve.explain.relaxed import relaxed_finding
+from cudalock.solve.loose_pins import Freedom, loosened, steps
 from cudalock.solve.problem import Nearest, Problem, Setting
-from cudalock.solve.ranking import best, is_good_enough, rank
-from cudalock.solve.relax import Freedom, loosened, steps
-from cudalock.solve.solution import Choice, Edge, Need, Package, Solution
+from cudalock.solve.relax import relaxed_finding
+from cudalock.solve.search import best, is_good_enough, rank
+from cudalock.solve.solution import Choice, Edge, Need, Package, Solution, describe_edge, path_to
 
 PYTHON = PythonVersion(3, 11)
 TARGET = Target(gpus=(), driver=None, python=PYTHON, platform="linux-64", glibc=Glibc(2, 28))

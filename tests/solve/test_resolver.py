@@ -14,7 +14,7 @@ from cudalock.solve import pipeline
 from cudalock.solve.problem import Problem
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Solution
-from cudalock.solve.sourcing import sources_for
+from cudalock.solve.sources import sources_for
 from cudalock.solve.wheels import positions
 from support.random_index import RandomIndex, SlidingIndex
 from support.wheels import make_wheel

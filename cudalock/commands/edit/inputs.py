@@ -33,7 +33,7 @@ from cudalock.request.reading import EmptyInput
 from cudalock.request.sent_variables import hosts_in
 from cudalock.solve.job import Job, completed
 from cudalock.solve.project import Solved, solve_project
-from cudalock.solve.pythons import allowed_pythons
+from cudalock.solve.targets import allowed_pythons
 
 
 def add_packages(job: Job, words: Sequence[str], part: str) -> list[Solved]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from cudalock.core.findings import Finding
 from cudalock.solve.compat import compat_findings
-from cudalock.solve.compilers import late_compiler_findings
+from cudalock.solve.completion import late_compiler_findings
 from cudalock.solve.explain.cpu_builds import cpu_wheels
 from cudalock.solve.explain.held_back import HeldBack
 from cudalock.solve.explain.notes import notes_on_conda, notes_on_wheels

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from cudalock.cuda.families import is_framework
 from cudalock.evidence.distribution import Distribution
-from cudalock.solve.chains import describe_edge, describe_need
 from cudalock.solve.session import Session
-from cudalock.solve.solution import Edge, Need, Solution
+from cudalock.solve.solution import Edge, Need, Solution, describe_edge, describe_need
 from cudalock.solve.wheels.candidates import NO_EXTRAS
 
 DEEPEST = 4  # packages that a reason is followed through

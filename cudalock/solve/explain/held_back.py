@@ -12,12 +12,19 @@ from cudalock.cuda import compat
 from cudalock.cuda.families import family_of, is_framework, torch_index_leader
 from cudalock.evidence.distribution import Distribution
 from cudalock.request.sources import torch_index_root
-from cudalock.solve.chains import describe_edge, describe_need
 from cudalock.solve.explain.blockers import DEEPEST, blocking_need, preference_for
 from cudalock.solve.explain.what_if import DRIVER_CODES, newer_drivers, solved, solved_with_compat
 from cudalock.solve.problem import Problem
 from cudalock.solve.session import Session
-from cudalock.solve.solution import Choice, Edge, Need, Package, Solution
+from cudalock.solve.solution import (
+    Choice,
+    Edge,
+    Need,
+    Package,
+    Solution,
+    describe_edge,
+    describe_need,
+)
 from cudalock.solve.torch_indexes import could_gain
 from cudalock.solve.wheels.candidates import ANCIENT_YEARS
 from cudalock.solve.wheels.ordering import public_version, toolkit_of

@@ -14,14 +14,21 @@ from cudalock.evidence.distribution import Distribution
 from cudalock.imports.table import likely_meant
 from cudalock.request.model import Wanted
 from cudalock.solve.audit import Flaw, fatal_flaws
-from cudalock.solve.chains import describe_edge, describe_need, path_to
 from cudalock.solve.explain.blockers import blocking_need
 from cudalock.solve.explain.diagnosis import Diagnosis
 from cudalock.solve.explain.wheel_conflicts import clearest_conflict, unsatisfied
 from cudalock.solve.problem import Strictness
 from cudalock.solve.search import each_line
 from cudalock.solve.session import Session
-from cudalock.solve.solution import Edge, Failure, Need, Solution
+from cudalock.solve.solution import (
+    Edge,
+    Failure,
+    Need,
+    Solution,
+    describe_edge,
+    describe_need,
+    path_to,
+)
 from cudalock.solve.wheels.candidates import Candidates
 
 _MOST_LINES = 6

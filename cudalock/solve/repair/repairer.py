@@ -12,7 +12,15 @@ from cudalock.imports.table import likely_providers
 from cudalock.imports.walk import Place
 from cudalock.solve.repair.bounds import bound_faults
 from cudalock.solve.repair.duplicate_modules import twin_faults
-from cudalock.solve.repair.faults import Addition, Bound, Fault, OlderPython, Repair
+from cudalock.solve.repair.faults import (
+    Addition,
+    Bound,
+    Fault,
+    OlderPython,
+    Repair,
+    advice_on,
+    try_change,
+)
 from cudalock.solve.repair.headers import header_faults
 from cudalock.solve.repair.imports import ImportCheck, Project
 from cudalock.solve.repair.neighbours import (
@@ -23,7 +31,6 @@ from cudalock.solve.repair.neighbours import (
     neighbours_note,
 )
 from cudalock.solve.repair.release_dates import Ages
-from cudalock.solve.repair.trials import advice_on, try_change
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Solution
 

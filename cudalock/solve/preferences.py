@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.specifiers import SpecifierSet
+from packaging.requirements import Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from cudalock.core.findings import BadInput, Finding
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.families import family_of, is_framework
 from cudalock.cuda.target import Target
+from cudalock.cuda.values import CudaVersion
 from cudalock.lock.foreign import ForeignLock, ForeignPackage, find_foreign_lock, read_foreign_lock
 from cudalock.lock.model import LockedPackage, LockedTarget
+from cudalock.request.model import Wanted
 from cudalock.solve.problem import Nearest, Problem
 from cudalock.solve.tags import marker_environment
 
@@ -77,3 +81,42 @@ def what_moved(lock: ForeignLock, target: LockedTarget) -> Finding:
     if len(moved) > _MOST_NAMED:
         lines.append(f"and {len(moved) - _MOST_NAMED} more")
     return Finding("versions-kept", "note", "\n".join(lines), "--upgrade takes the newest instead")
+
+
+def hardest_first(targets: Sequence[LockedTarget]) -> list[LockedTarget]:
+    """An old driver or GPU allows the fewest releases, so the others follow its choice."""
+
+    def ease(target: LockedTarget) -> tuple[object, ...]:
+        machine = target.solved_for
+        cuda = (target.cuda or CudaVersion(99)).earliest
+        return not machine.gpus, cuda, sorted(gpu.capability for gpu in machine.gpus), target.name
+
+    return sorted(targets, key=ease)
+
+
+def preferring(problem: Problem, packages: Sequence[LockedPackage]) -> Problem:
+    """Try these releases first. NVIDIA's libraries are left to follow their framework."""
+    preferred = {}
+    for package in packages:
+        family = package.evidence.family
+        with contextlib.suppress(InvalidSpecifier):
+            if not (family and family.follows_framework):
+                preferred[package.name] = SpecifierSet(f"=={package.version.partition('+')[0]}")
+    return problem.with_preferences(preferred=preferred)
+
+
+def holding_frameworks(problem: Problem, others: Sequence[LockedTarget]) -> Problem | None:
+    """A mere preference would lose to a newer CUDA line. None if there is nothing to hold."""
+    held = {
+        package.name: Wanted(
+            Requirement(f"{package.name}=={package.version.partition('+')[0]}"),
+            f"the target {target.name}",
+            implied=True,
+        )
+        for target in reversed(others)
+        for package in target.wheel_layer
+        if (family := package.evidence.family) and family.role in ("framework", "companion")
+        if not problem.preferences.kept_pin(package.name)
+    }
+    constraints = (*problem.request.constraints, *held.values())
+    return problem.with_request(constraints=constraints) if held else None
