@@ -27,7 +27,7 @@ class Stack:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Maker:
+class Vendor:
     """The fields are described in the table."""
 
     pages: Sequence[str]
@@ -57,11 +57,11 @@ class Maker:
 
 
 @cache
-def maker_of(name: str) -> Maker | None:
+def vendor_of(name: str) -> Vendor | None:
     row = next((r for r in table("vendors")["maker"] if re.fullmatch(r["names"], name)), None)
     if row is None:
         return None
-    return Maker(
+    return Vendor(
         pages=row.get("pages", ()),
         files=row.get("files", ()),
         cuda_tags=row.get("cuda-tags", ()),

@@ -15,7 +15,7 @@ def fatal_flaws(session: Session, solution: Solution) -> list[Flaw]:
     rules, candidates = solution.problem.rules, session.candidates_of(solution)
     builds = [
         *(each.evidence for each in solution.choices.values()),
-        *solution.setting.supplied.builds,
+        *solution.combination.supplied.builds,
     ]
     flaws = []
     for flaw in find_problems(builds, solution.target, rules.trusted):

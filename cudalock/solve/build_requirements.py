@@ -107,7 +107,7 @@ def _day(solution: Solution, choice: Choice) -> date | None:
         return None
     if choice.origin and choice.origin.editable:
         days.append(_FIRST_EDITABLES)
-    return max(*days, in_use_since(solution.setting.python))
+    return max(*days, in_use_since(solution.combination.python))
 
 
 def _package(session: Session, tools: Solution, choice: Choice, problem: Problem) -> LockedPackage:

@@ -53,7 +53,7 @@ def _learn_requirements(session: Session, solution: Solution) -> bool:
     """An sdist's code is run only once it has been chosen. False if none needed that."""
     unknown = [each for each in solution.choices.values() if not each.metadata.certain]
     unknown = [each for each in unknown if not recipe_of(each.name)]
-    problem = solution.problem.with_target(python=solution.setting.python)
+    problem = solution.problem.with_target(python=solution.combination.python)
     files = [session.file_of(solution, choice) for choice in unknown]
     learned = [file for file in files if learn_requirements(session.store, problem, file)]
     if learned:
@@ -63,7 +63,7 @@ def _learn_requirements(session: Session, solution: Solution) -> bool:
 
 def holding(solution: Solution) -> Problem:
     """Only additions are wanted, so Python's series and the conda packages stay."""
-    problem, series = solution.problem, solution.setting.python.series
+    problem, series = solution.problem, solution.combination.python.series
     python = problem.target.python
     problem = problem.with_pythons([python if python.series == series else PythonVersion(*series)])
     records = solution.conda.records.values() if solution.conda else ()
@@ -122,7 +122,7 @@ def _old_libraries(solution: Solution) -> Iterator[CondaSpec]:
 
 def with_ptxas(solution: Solution) -> Problem | None:
     """Add the ptxas of the environment's CUDA line, where that serves and a package's own not."""
-    problem, target, major = solution.problem, solution.target, solution.setting.line.major
+    problem, target, major = solution.problem, solution.target, solution.combination.line.major
     wheel = components()["nvcc"].wheel_name(major)
     releases = [row.cuda for row in toolkits() if row.cuda.major == major]
     for build in (each for each in solution.builds if any(own_faults(each, target))):

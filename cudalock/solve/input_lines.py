@@ -14,25 +14,25 @@ from cudalock.request.model import CondaSpec, Request, Wanted
 from cudalock.solve.problem import applies
 from cudalock.solve.solution import Solution
 
-Line = Wanted | CondaSpec
+InputLine = Wanted | CondaSpec
 
 NEEDS_OLDER = ("gpu-too-old", "driver-too-old", "ptx-too-new", "system-abi")
 """The causes for which an earlier release is the likelier cure."""
 
 
-def family_of_line(line: Line) -> Family | None:
+def family_of_line(line: InputLine) -> Family | None:
     if isinstance(line, CondaSpec):
         return conda_family_of(line.name)
     return family_of(meanings(line.name)[0])
 
 
-def is_gpu_package(line: Line) -> bool:
+def is_gpu_package(line: InputLine) -> bool:
     if isinstance(line, CondaSpec):
         return bool(conda_row(line.name))
     return bool(family_of_line(line) or recipe_of(line.name))
 
 
-def public_bounds(line: Line) -> SpecifierSet:
+def public_bounds(line: InputLine) -> SpecifierSet:
     """Its bounds without a variant such as +cu118, which is a wheel's build string."""
     with contextlib.suppress(InvalidSpecifier):
         if isinstance(line, CondaSpec):
@@ -44,7 +44,7 @@ def public_bounds(line: Line) -> SpecifierSet:
     return SpecifierSet()
 
 
-def version_of(line: Line, solution: Solution) -> tuple[str | None, bool]:
+def version_of(line: InputLine, solution: Solution) -> tuple[str | None, bool]:
     """The version that a solution has for a line, if any, and whether that meets the line."""
     if isinstance(line, CondaSpec):
         record = solution.conda.records.get(line.name) if solution.conda else None
@@ -54,15 +54,15 @@ def version_of(line: Line, solution: Solution) -> tuple[str | None, bool]:
     names = meanings(line.name)
     names = [*(row.package for row in stand_ins() if row.replaced in names), *names]
     in_wheels = (str(solution.choices[name].version) for name in names if name in solution.choices)
-    builds = solution.setting.supplied.builds
+    builds = solution.combination.supplied.builds
     in_conda = (build.version for build in builds if set(build.python_names) & set(names))
     version = next(in_wheels, None) or next(in_conda, None)
     return version, version is not None and line.requirement.specifier.contains(version, True)
 
 
-def broken_lines(request: Request, solution: Solution) -> list[tuple[Line, str | None]]:
+def broken_lines(request: Request, solution: Solution) -> list[tuple[InputLine, str | None]]:
     """The lines that a solution does not meet, each with the version that it has, if any."""
-    target, broken = solution.target, list[tuple[Line, str | None]]()
+    target, broken = solution.target, list[tuple[InputLine, str | None]]()
     for line in (*request.wanted, *request.constraints):
         version, is_met = version_of(line, solution)
         is_idle = version is None and line in request.constraints

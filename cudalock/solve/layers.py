@@ -1,4 +1,4 @@
-"""Resolving one setting: the conda layer if there is one, then the wheels, until both agree."""
+"""Resolving one combination: the conda layer if there is one, then the wheels, until both agree."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.families import stand_ins
 from cudalock.cuda.values import CudaVersion
-from cudalock.solve.problem import Problem, Setting
+from cudalock.solve.problem import Combination, Problem
 from cudalock.solve.session import Session
 from cudalock.solve.solution import CondaLayer, Failure, Need, Result, Solution
 from cudalock.solve.supplied import Supplied
@@ -21,16 +21,18 @@ if TYPE_CHECKING:
 _MOST_EXCHANGES = 8
 
 
-def resolve(session: Session, problem: Problem, setting: Setting) -> Result:
-    """A setting that already has a conda layer's builds keeps them."""
-    if not problem.request.conda or setting.supplied.builds:
-        return _wheels(session, problem, setting)
+def resolve(session: Session, problem: Problem, combination: Combination) -> Result:
+    """A combination that already has a conda layer's builds keeps them."""
+    if not problem.request.conda or combination.supplied.builds:
+        return _wheels(session, problem, combination)
     resolver = session.conda(problem)
-    asked = resolver.state(problem, setting)
-    layer = resolver.on_line(asked, setting.line.major)
+    asked = resolver.state(problem, combination)
+    layer = resolver.on_line(asked, combination.line.major)
     if layer is None:
-        return Failure(problem=problem, setting=setting, in_conda=True, findings=resolver.notes)
-    layers = _Layers(session, asked, setting, layer)
+        return Failure(
+            problem=problem, combination=combination, in_conda=True, findings=resolver.notes
+        )
+    layers = _Layers(session, asked, combination, layer)
     result = layers.reconciled()
     result = replace(result, findings=resolver.notes)
     if layers.layer.cuda and layers.layer.major is not None:
@@ -38,15 +40,15 @@ def resolve(session: Session, problem: Problem, setting: Setting) -> Result:
     return replace(result, conda=layers.layer) if isinstance(result, Solution) else result
 
 
-def _wheels(session: Session, problem: Problem, setting: Setting) -> Result:
+def _wheels(session: Session, problem: Problem, combination: Combination) -> Result:
     """Resolve again where the first result shows a doubled module, or which toolkit it is of."""
-    result = resolve_wheels(session.candidates(problem, setting), session.store)
+    result = resolve_wheels(session.candidates(problem, combination), session.store)
     if doubled := _doubled(result):
-        setting = replace(setting, stand_ins=doubled)
-        result = resolve_wheels(session.candidates(problem, setting), session.store)
+        combination = replace(combination, stand_ins=doubled)
+        result = resolve_wheels(session.candidates(problem, combination), session.store)
     if isinstance(result, Solution) and (anchor := _better_anchor(result)):
-        setting = replace(setting, line=replace(setting.line, anchor=anchor))
-        again = resolve_wheels(session.candidates(problem, setting), session.store)
+        combination = replace(combination, line=replace(combination.line, anchor=anchor))
+        again = resolve_wheels(session.candidates(problem, combination), session.store)
         return again if isinstance(again, Solution) else result
     return result
 
@@ -64,7 +66,7 @@ def _doubled(result: Result) -> tuple[tuple[str, str], ...]:
 
 def _better_anchor(solution: Solution) -> CudaVersion | None:
     """Libraries that nothing pins should come from the same toolkit as those that are pinned."""
-    line, release = solution.setting.line, solution.cuda
+    line, release = solution.combination.line, solution.cuda
     if not solution.problem.rules.strictness or release is None or release.minor is None:
         return None
     return release if release != line.anchor and release.major == line.major else None
@@ -77,10 +79,10 @@ class _Layers:
     """
 
     def __init__(
-        self, session: Session, asked: CondaProblem, setting: Setting, layer: CondaLayer
+        self, session: Session, asked: CondaProblem, combination: Combination, layer: CondaLayer
     ) -> None:
         self.layer = layer
-        self._session, self._asked, self._setting = session, asked, setting
+        self._session, self._asked, self._combination = session, asked, combination
         self._fixed: set[str] = set()
         """Conda packages that would not move."""
         self._tried: set[str] = set()
@@ -102,7 +104,7 @@ class _Layers:
         """Ask conda for what the wheels need of it. False if there is nothing."""
         from cudalock.solve.conda.bridge import lacking_cuda, missing_libraries, needed_versions
 
-        candidates, supplied = self._session.candidates_of(solution), solution.setting.supplied
+        candidates, supplied = self._session.candidates_of(solution), solution.combination.supplied
         needs: list[Need] = [*candidates.roots, *candidates.limits]
         needs += [need for choice in solution.choices.values() for need in choice.needs]
         if companions := sorted({need.name for need in needs}.intersection(offered)):
@@ -141,6 +143,8 @@ class _Layers:
             Evidence(name=name, version="0", conda=True, pypi_names=(name,)) for name in offered
         ]
         supplied = Supplied([*self.layer.builds.values(), *promised], movable)
-        line = supplied.line or self._setting.line
-        setting = replace(self._setting, python=self.layer.python, line=line, supplied=supplied)
-        return _wheels(self._session, self._asked.base, setting)
+        line = supplied.line or self._combination.line
+        combination = replace(
+            self._combination, python=self.layer.python, line=line, supplied=supplied
+        )
+        return _wheels(self._session, self._asked.base, combination)

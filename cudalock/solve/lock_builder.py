@@ -108,7 +108,7 @@ def _package(
         sha256, size = pin.sha256, pin.size  # learning it again would take the whole file
     else:
         sha256, size = session.file_of(solution, choice).digest()
-    suppliers = (solution.setting.supplied.supplier(need.name) for need in choice.needs)
+    suppliers = (solution.combination.supplied.supplier(need.name) for need in choice.needs)
     needed = {build.name for build in suppliers if build}
     needed |= _needed_wheels(session, solution, choice)
     # Only a placeholder can keep an archive's address from ending in its name.

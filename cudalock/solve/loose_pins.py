@@ -12,11 +12,11 @@ from packaging.version import InvalidVersion, Version
 from cudalock.cuda.conda import conda_row, is_native
 from cudalock.cuda.families import meanings
 from cudalock.cuda.values import PythonVersion
-from cudalock.evidence.conda_record import leading_numbers
+from cudalock.evidence.conda import leading_numbers
 from cudalock.request.model import CondaSpec, Request, Wanted
 from cudalock.solve.input_lines import (
     NEEDS_OLDER,
-    Line,
+    InputLine,
     broken_lines,
     family_of_line,
     is_gpu_package,
@@ -44,10 +44,10 @@ class Freedom:
     python: bool = False
     upward: bool = True
     """Whether GPU packages look at later releases first."""
-    kept: frozenset[Line] = frozenset()
+    kept: frozenset[InputLine] = frozenset()
     """Lines whose versions stay although the step would free them."""
 
-    def frees(self, line: Line) -> bool:
+    def frees(self, line: InputLine) -> bool:
         return (self.frameworks if is_gpu_package(line) else self.others) and line not in self.kept
 
 
@@ -107,7 +107,7 @@ def loosened(problem: Problem, freedom: Freedom) -> Problem:
     request, preferences = problem.request, problem.preferences
     kept = set(_kept_lines(request, freedom))
     nearest, preferred = dict(preferences.nearest), dict(preferences.preferred)
-    lines: list[Line] = [*request.wanted, *request.constraints, *request.conda]
+    lines: list[InputLine] = [*request.wanted, *request.constraints, *request.conda]
     for line in lines:
         is_freed = line in kept and line.name != "python" and freedom.frees(line)
         if is_freed and (bounds := public_bounds(line)):
@@ -131,9 +131,9 @@ def loosened(problem: Problem, freedom: Freedom) -> Problem:
     return problem.with_rules(max_rounds=min(_ROUNDS, problem.rules.max_rounds))
 
 
-def _kept_lines(request: Request, freedom: Freedom) -> Iterator[Line]:
+def _kept_lines(request: Request, freedom: Freedom) -> Iterator[InputLine]:
     """A frozen library is left out, so that its framework brings the release that it needs."""
-    asked: list[Line] = [*request.wanted, *request.conda]
+    asked: list[InputLine] = [*request.wanted, *request.conda]
     has_framework = any(is_gpu_package(each) and not _is_library(each) for each in asked)
     for line in (*asked, *request.constraints):
         if isinstance(line, CondaSpec):
@@ -162,8 +162,8 @@ def _tightened(
 ) -> tuple[Problem, Solution]:
     """Put back each pin that need not have moved, frameworks first."""
     python = problem.target.python
-    if python.series != solution.setting.python.series:
-        python = PythonVersion(*solution.setting.python.series)
+    if python.series != solution.combination.python.series:
+        python = PythonVersion(*solution.combination.python.series)
     asked = loosened(problem, freedom).with_pythons([python])
     broken = broken_lines(problem.request, solution)
     moved = [line for line, version in broken if version and not _is_library(line)]
@@ -206,12 +206,12 @@ def _nearest_in_conda(session: Session, problem: Problem, solution: Solution) ->
     return solution
 
 
-def _is_framework(line: Line) -> bool:
+def _is_framework(line: InputLine) -> bool:
     family = family_of_line(line)
     return family is not None and family.role == "framework"
 
 
-def _is_library(line: Line) -> bool:
+def _is_library(line: InputLine) -> bool:
     """Is it what a framework brings by itself, in the release that it needs?"""
     family = family_of_line(line)
     if family is None or line.name.startswith(("pytorch-gpu", "tensorflow", "cuda-nvcc")):

@@ -17,13 +17,13 @@ from cudalock.solve.problem import Problem
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Failure, Result, Solution
 from cudalock.solve.torch_indexes import search_with_variants
-from cudalock.solve.vendor_wheels import with_binaries, with_pinned_binaries
+from cudalock.solve.vendor_wheels import with_pinned_vendor_wheels, with_vendor_wheels
 
 
 def solve(session: Session, problem: Problem) -> Result:
     """Find a complete solution, and add the compilers that it can use, where those solve too."""
     prepared = prepare(session, problem)
-    pinned = with_pinned_binaries(session, prepared)
+    pinned = with_pinned_vendor_wheels(session, prepared)
     result = _completed(session, pinned) if pinned else None
     if not isinstance(result, Solution):
         result = _completed(session, prepared)
@@ -46,17 +46,19 @@ def _steps_back(before: Solution, after: Solution) -> bool:
 def _completed(session: Session, problem: Problem) -> Result:
     """Search, audit what was found, and search again with whatever that turns out to lack."""
     while True:
-        result = with_binaries(session, search_with_variants(session, problem))
+        result = with_vendor_wheels(session, search_with_variants(session, problem))
         problem = result.problem
         if isinstance(result, Failure):
             return result
-        setting, findings = result.setting, result.findings
+        combination, findings = result.combination, result.findings
         if fatal_flaws(session, result):
-            return Failure(problem=problem, setting=setting, rejected=result, findings=findings)
+            return Failure(
+                problem=problem, combination=combination, rejected=result, findings=findings
+            )
         try:
             completed = complete(session, result)
         except Refused as refusal:  # a source package would not tell its requirements
-            return Failure(problem=problem, setting=setting, finding=refusal.findings[0])
+            return Failure(problem=problem, combination=combination, finding=refusal.findings[0])
         if completed is None:
             return result
         problem = completed

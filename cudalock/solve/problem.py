@@ -81,7 +81,7 @@ class Preferences:
         return None if name in self.upgrade else self.pins.get(name)
 
 
-class Binary(NamedTuple):
+class VendorWheel(NamedTuple):
     """A wheel from its maker's own host."""
 
     file: File
@@ -90,10 +90,10 @@ class Binary(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Binaries:
+class VendorWheels:
     """What came of asking makers for their wheels."""
 
-    files: Mapping[str, tuple[Binary, ...]] = field(default_factory=dict)
+    files: Mapping[str, tuple[VendorWheel, ...]] = field(default_factory=dict)
     """They take the place of all other files of these projects."""
     are_optional: bool = False
     """The request solves without them too, by building from source."""
@@ -117,7 +117,7 @@ class Problem:
     """What a fix tells the user to run again."""
     own_driver: Driver | None = None
     """Set where the target has the driver as cuda-compat lifts it."""
-    binaries: Binaries | None = None
+    vendor_wheels: VendorWheels | None = None
     """Set once makers have been asked."""
     vendor_faults: tuple[Finding, ...] = ()
     """A warning for each maker's host that failed."""
@@ -147,7 +147,7 @@ class Problem:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Setting:
+class Combination:
     """One of the combinations that the search tries."""
 
     python: PythonVersion

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from cudalock.core.findings import Finding
 from cudalock.cuda.conda import is_old_channel
 from cudalock.cuda.tables import table
-from cudalock.evidence.conda import leading_numbers
 from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.request.model import Request
 from cudalock.solve.explain.refusal import true_cause
@@ -81,7 +80,9 @@ class Attempts:
         if not _lacks_nvcc(solution):
             return first
         lacking = len(list(header_faults(first.session, solution, project.torch_headers)))
-        for major in range(solution.setting.line.major + 1, table("building")["conda-from"] + 1):
+        for major in range(
+            solution.combination.line.major + 1, table("building")["conda-from"] + 1
+        ):
             message = f"--relax moves to CUDA {major}, since no nvcc {solution.cuda} can be locked"
             notes = (Finding("relaxed", "note", message), *first.problem.request.notes)
             moved = first.problem.with_rules(oldest_cuda=major).with_request(notes=notes)
@@ -135,7 +136,7 @@ def relaxed_finding(request: Request, solution: Solution) -> Finding:
 
 
 def _settings(request: Request, solution: Solution) -> Iterator[str]:
-    python, cuda = solution.setting.python, solution.cuda
+    python, cuda = solution.combination.python, solution.cuda
     if python.series not in [each.series for each in allowed_pythons(request.options.python)]:
         yield f"python{request.options.python} -> {python.major}.{python.minor}"
     if request.cuda and cuda and str(cuda) not in request.cuda.requirement.specifier:

@@ -16,10 +16,10 @@ from cudalock.solve.job import Job, completed
 from cudalock.solve.problem import Problem
 from cudalock.solve.problem_builder import state_problem
 from cudalock.solve.relax import Attempts
-from cudalock.solve.repair.faults import Bound, Fault, advice_on
+from cudalock.solve.repair.faults import Constraint, Fault, advice_on
 from cudalock.solve.repair.imports import ImportCheck, Project
 from cudalock.solve.repair.release_dates import Ages
-from cudalock.solve.repair.repairer import mend
+from cudalock.solve.repair.repairer import repair_solution
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Solution
 from cudalock.solve.sources import sources_for
@@ -48,7 +48,7 @@ class Revisit(contextlib.ExitStack):
                 session, ages = solved
                 then = current_on(ages.releases(callee), ages.day(caller))
                 if then and then.version < ages.solution.choices[callee].release:
-                    bound = Bound(callee, f"<={then.version}")
+                    bound = Constraint(callee, f"<={then.version}")
                     fault = Fault(reason="", culprit=caller, neighbour=callee, repairs=[bound])
                     _, fix = advice_on(session, ages.solution, fault)
                     return fix and f"{callee} is later than {caller}, which may be why\n{fix}"
@@ -74,7 +74,7 @@ class Revisit(contextlib.ExitStack):
             attempts = Attempts(self._open_session, [])
             _, session, result, _ = attempts.best(job, problem, self._project)
             if isinstance(result, Solution):
-                return session, Ages(session, mend(session, result, self._project))
+                return session, Ages(session, repair_solution(session, result, self._project))
         return None
 
     def _open_session(self, problem: Problem) -> Session:

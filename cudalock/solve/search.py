@@ -21,18 +21,18 @@ from cudalock.cuda.libraries import first_wheels
 from cudalock.cuda.lines import CudaLine, cuda_lines
 from cudalock.cuda.toolkits import toolkits
 from cudalock.solve.layers import resolve
-from cudalock.solve.problem import Problem, Setting
+from cudalock.solve.problem import Combination, Problem
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Failure, Need, Result, Solution
 from cudalock.solve.supplied import Supplied
 from cudalock.solve.wheels.candidates import Candidates
 
 
-def first_setting(problem: Problem) -> Setting:
-    return Setting(python=problem.target.python, line=lines_for(problem, Supplied())[0])
+def first_combination(problem: Problem) -> Combination:
+    return Combination(python=problem.target.python, line=lines_for(problem, Supplied())[0])
 
 
-def search(session: Session, problem: Problem, setting: Setting, first: Result) -> Result:
+def search(session: Session, problem: Problem, combination: Combination, first: Result) -> Result:
     """Go on from `first`, the result on the preferred Python.
 
     Wheels on another Python are preferred to building from source on this one.
@@ -40,7 +40,7 @@ def search(session: Session, problem: Problem, setting: Setting, first: Result) 
     if isinstance(first, Solution) or first.gave_up:
         return first
     reported, gave_up = first, False
-    for other in _other_pythons(session, problem, setting, first):
+    for other in _other_pythons(session, problem, combination, first):
         result = best_line(session, problem, other)
         if isinstance(result, Solution):
             return result
@@ -51,7 +51,7 @@ def search(session: Session, problem: Problem, setting: Setting, first: Result) 
     releases = session.candidates_of(first).releases
     blocked = {edge.need.name for conflict in first.conflicts for edge in conflict}
     if any(release.sdist for name in sorted(blocked) for release in releases.of(name)):
-        built = best_line(session, problem, replace(setting, build_sdists=True))
+        built = best_line(session, problem, replace(combination, build_sdists=True))
         if isinstance(built, Solution):
             return built
         gave_up |= built.gave_up
@@ -66,10 +66,10 @@ def noting_the_limit(failure: Failure, what: str) -> Failure:
     return replace(failure, findings=tuple(dict.fromkeys([*failure.findings, note])))
 
 
-def best_line(session: Session, problem: Problem, setting: Setting) -> Result:
+def best_line(session: Session, problem: Problem, combination: Combination) -> Result:
     """The result on the CUDA line that holds the request back least; the newest among equals."""
     results = []
-    for result in each_line(session, problem, setting):
+    for result in each_line(session, problem, combination):
         results.append(result)
         if isinstance(result, Solution) and is_good_enough(result):
             break
@@ -79,9 +79,9 @@ def best_line(session: Session, problem: Problem, setting: Setting) -> Result:
     return _joined([each for each in results if isinstance(each, Failure)])
 
 
-def each_line(session: Session, problem: Problem, setting: Setting) -> Iterator[Result]:
-    for line in lines_for(problem, setting.supplied):
-        result = resolve(session, problem, replace(setting, line=line))
+def each_line(session: Session, problem: Problem, combination: Combination) -> Iterator[Result]:
+    for line in lines_for(problem, combination.supplied):
+        result = resolve(session, problem, replace(combination, line=line))
         yield result
         if not result.depends_on_line:
             return
@@ -112,12 +112,12 @@ def lines_for(problem: Problem, supplied: Supplied) -> list[CudaLine]:
 
 
 def _other_pythons(
-    session: Session, problem: Problem, setting: Setting, failure: Failure
-) -> Iterator[Setting]:
+    session: Session, problem: Problem, combination: Combination, failure: Failure
+) -> Iterator[Combination]:
     """Each Python that has a build which the failed one lacked. conda's solver picks its own."""
     if problem.request.conda:
         if problem.other_pythons:
-            yield replace(setting, conda_picks_python=True)
+            yield replace(combination, conda_picks_python=True)
         return
     before = session.candidates_of(failure)
     edges = [edge for conflict in failure.conflicts for edge in conflict]
@@ -125,9 +125,9 @@ def _other_pythons(
     edges += [failure.edges[name][0] for name in sorted(parents) if name in failure.edges]
     blocked = list(dict.fromkeys(edge.need for edge in edges))
     for python in problem.other_pythons:
-        after = session.candidates(problem, replace(failure.setting, python=python))
+        after = session.candidates(problem, replace(failure.combination, python=python))
         if not _lacks_builds(after) and any(_gains(before, after, need) for need in blocked):
-            yield replace(setting, python=python)
+            yield replace(combination, python=python)
 
 
 def _gains(before: Candidates, after: Candidates, need: Need) -> bool:
@@ -160,12 +160,12 @@ def _joined(failures: Sequence[Failure]) -> Failure:
 
 
 def _why_line(chosen: Solution, results: Sequence[Result]) -> str:
-    major = chosen.setting.line.major
-    rival = next((each for each in results if each.setting.line.major > major), None)
+    major = chosen.combination.line.major
+    rival = next((each for each in results if each.combination.line.major > major), None)
     if rival is None:
         is_locked = bool(chosen.problem.preferences.pins)
         return f"the lock is on CUDA {major} (--upgrade lets it move)" if is_locked else ""
-    there = f"on CUDA {rival.setting.line.major}"
+    there = f"on CUDA {rival.combination.line.major}"
     if isinstance(rival, Failure) and rival.gave_up:
         return f"the search {there} was given up"
     if isinstance(rival, Failure):

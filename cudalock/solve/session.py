@@ -18,7 +18,7 @@ from cudalock.index.http import FetchFailed
 from cudalock.index.pages import Freshness
 from cudalock.index.sources import Sources
 from cudalock.request.sources import torch_index_root
-from cudalock.solve.problem import Problem, Setting
+from cudalock.solve.problem import Combination, Problem
 from cudalock.solve.solution import Choice, Result, Solution
 from cudalock.solve.wheels.candidates import Candidates
 from cudalock.solve.wheels.releases import ByVersion, Releases, by_version
@@ -42,7 +42,7 @@ class Session:
         """Once PyTorch's indexes have failed, they are not waited for again."""
         self.variant_urls: set[str] = set()
         self._releases: dict[object, Releases] = {}
-        self._candidates: dict[tuple[int, Setting], Candidates] = {}
+        self._candidates: dict[tuple[int, Combination], Candidates] = {}
         self._code: dict[Distribution, WheelCode | SdistCode] = {}
         self._conda: dict[tuple[str, ...], CondaResolver] = {}
 
@@ -63,17 +63,17 @@ class Session:
         finally:
             self.store.may_build = before
 
-    def candidates(self, problem: Problem, setting: Setting) -> Candidates:
-        """The files of each package in a setting, each with its verdict."""
-        key = (id(problem), setting)  # the entry holds the problem, so its id stays its own
+    def candidates(self, problem: Problem, combination: Combination) -> Candidates:
+        """The files of each package in a combination, each with its verdict."""
+        key = (id(problem), combination)  # the entry holds the problem, so its id stays its own
         if key not in self._candidates:
             self._candidates[key] = Candidates(
-                problem, setting, self._releases_for(problem, setting)
+                problem, combination, self._releases_for(problem, combination)
             )
         return self._candidates[key]
 
     def candidates_of(self, result: Result) -> Candidates:
-        return self.candidates(result.problem, result.setting)
+        return self.candidates(result.problem, result.combination)
 
     def file_of(self, solution: Solution, choice: Choice) -> Distribution:
         """The file behind a choice, from which more can be read."""
@@ -114,9 +114,9 @@ class Session:
         self.variant_urls.update([each.file.url for each in files])
         return files
 
-    def _releases_for(self, problem: Problem, setting: Setting) -> Releases:
-        target = problem.with_target(python=setting.python).target
-        pins = problem.preferences.pins if setting.only_variant else {}
+    def _releases_for(self, problem: Problem, combination: Combination) -> Releases:
+        target = problem.with_target(python=combination.python).target
+        pins = problem.preferences.pins if combination.only_variant else {}
         pinned = frozenset(
             (name, pins[name].version) for name in torch_index_packages() if name in pins
         )
@@ -124,26 +124,26 @@ class Session:
             target.python,
             target.platform,
             target.glibc,
-            setting.variants,
-            setting.only_variant,
+            combination.variants,
+            combination.only_variant,
             pinned,
-            tuple(problem.binaries.files.items()) if problem.binaries else (),
+            tuple(problem.vendor_wheels.files.items()) if problem.vendor_wheels else (),
         )
         if key not in self._releases:
-            self._releases[key] = Releases(partial(self._files, problem, setting), target)
+            self._releases[key] = Releases(partial(self._files, problem, combination), target)
         return self._releases[key]
 
-    def _files(self, problem: Problem, setting: Setting, name: str) -> ByVersion:
-        if problem.binaries and name in problem.binaries.files:
-            return by_version(self.store.binaries(name, problem.binaries.files[name]))
-        if not setting.variants or name not in torch_index_packages():
+    def _files(self, problem: Problem, combination: Combination, name: str) -> ByVersion:
+        if problem.vendor_wheels and name in problem.vendor_wheels.files:
+            return by_version(self.store.vendor_wheels(name, problem.vendor_wheels.files[name]))
+        if not combination.variants or name not in torch_index_packages():
             return self.store.releases(name)
         own = self.store.distributions(name)
-        theirs = self.variant_files(problem, setting.variants, name)
+        theirs = self.variant_files(problem, combination.variants, name)
         if problem.request.options.exclude_newer:  # their upload times are not release dates
             released = {each.version.public for each in own}
             theirs = [each for each in theirs if each.version.public in released]
-        if setting.only_variant:
+        if combination.only_variant:
             pin = problem.preferences.pins.get(name)
             replaced = {each.version.public for each in theirs} - {pin and pin.version}
             own = [each for each in own if str(each.version) not in replaced]

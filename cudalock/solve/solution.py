@@ -23,7 +23,7 @@ from cudalock.index.channels import Record
 from cudalock.index.files import File, Origin
 from cudalock.index.metadata import Metadata
 from cudalock.request.model import Wanted
-from cudalock.solve.problem import Problem, Setting
+from cudalock.solve.problem import Combination, Problem
 from cudalock.solve.supplied import Supplied
 
 
@@ -54,7 +54,7 @@ class Need:
         return f"{self.name}{extras}{self.specifier}"
 
 
-class Package(NamedTuple):
+class ReleaseId(NamedTuple):
     """One release, by name."""
 
     name: str
@@ -66,7 +66,7 @@ class Package(NamedTuple):
 
 class Edge(NamedTuple):
     need: Need
-    parent: Package | None
+    parent: ReleaseId | None
     """The package that has the need; None for the user."""
 
 
@@ -120,7 +120,7 @@ class CondaLayer:
 class Solution:
     problem: Problem
     """As it was completed."""
-    setting: Setting
+    combination: Combination
     choices: Mapping[str, Choice]
     edges: Mapping[str, Sequence[Edge]]
     """For each package, all that needs it. The first edge lies on a shortest path."""
@@ -150,7 +150,7 @@ class Solution:
 
     @property
     def target(self) -> Target:
-        return replace(self.problem.target, python=self.setting.python)
+        return replace(self.problem.target, python=self.combination.python)
 
     @property
     def roots(self) -> list[Need]:
@@ -167,12 +167,12 @@ class Solution:
     def builds(self) -> list[Evidence]:
         """Of both layers."""
         wheels = (self.choices[name].evidence for name in sorted(self.choices))
-        return [*self.setting.supplied.builds, *wheels]
+        return [*self.combination.supplied.builds, *wheels]
 
     @property
     def cuda(self) -> CudaVersion | None:
         """The toolkit release of the environment: its framework's, else its runtime's."""
-        if (below := self.setting.supplied.cuda) and below.minor is not None:
+        if (below := self.combination.supplied.cuda) and below.minor is not None:
             return below
         ranked = sorted(self.builds, key=lambda build: (not _is_framework(build), build.conda))
         major = next(filter(None, map(cuda_line, ranked)), None)
@@ -189,7 +189,7 @@ class Failure:
     """What does not solve. One of `conflicts`, `in_conda`, `rejected` and `finding` tells why."""
 
     problem: Problem
-    setting: Setting
+    combination: Combination
     conflicts: Sequence[Sequence[Edge]] = ()
     """Sets of needs on one package that nothing satisfied, in the order met."""
     edges: Mapping[str, Sequence[Edge]] = field(default_factory=dict)

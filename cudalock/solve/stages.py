@@ -31,7 +31,7 @@ from cudalock.solve.problem import Problem
 from cudalock.solve.problem_builder import as_wheels
 from cudalock.solve.relax import Attempts, relaxed_finding
 from cudalock.solve.repair.imports import Project
-from cudalock.solve.repair.repairer import mend
+from cudalock.solve.repair.repairer import repair_solution
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Failure, Solution
 from cudalock.solve.sources import source_findings, sources_for
@@ -69,7 +69,7 @@ def lock_target(
         problem, session, result, is_relaxed = attempts.best(job, problem, project)
         if isinstance(result, Failure):
             raise _refusal(job, session, result.problem if is_relaxed else problem, result)
-        result = mend(session, result, project)
+        result = repair_solution(session, result, project)
         job.on_solution(result)
         findings = _findings(session, problem, result)
         if is_relaxed:
@@ -94,7 +94,7 @@ def _still_holds(job: Job, kept: LockedTarget, problem: Problem, project: Projec
             result = solve(session, problem)
             if isinstance(result, Failure):
                 return False
-            result = mend(session, result, project)
+            result = repair_solution(session, result, project)
         notes = Annotation(_findings(session, problem, result))
         return _is_same(kept, _locked(job, kept.name, session, problem, result, notes))
     return False

@@ -55,7 +55,7 @@ def with_toolchain(
     if is_windows(problem.target.platform):  # no package has Visual Studio, which nvcc needs there
         wanted = (*request.wanted, for_toolchain("ninja"))
         return replace(problem, toolchain=Toolchain(cuda, "host")).with_request(wanted=wanted)
-    in_conda = bool(solution.setting.supplied.libraries) or _asks_conda_for_nvcc(request)
+    in_conda = bool(solution.combination.supplied.libraries) or _asks_conda_for_nvcc(request)
     has_wheels = not in_conda and cuda.earliest >= first_wheels().earliest
     try:
         toolchain = _nvcc(session, solution, cuda, in_conda=in_conda, has_wheels=has_wheels)
@@ -192,7 +192,7 @@ def _conda_nvcc(session: Session, solution: Solution, cuda: CudaVersion) -> Iter
     """The specs for conda's compiler, and for the headers of conda's libraries."""
     rows, platform = table("building"), solution.problem.target.platform
     releases = f">={cuda.major},<{cuda.major}.{cuda.earliest[1] + 1}.0a0"
-    headers = (conda_row(each.name).get("headers") for each in solution.setting.supplied.builds)
+    headers = (conda_row(each.name).get("headers") for each in solution.combination.supplied.builds)
     if not _is_old(cuda):
         # The channel lacks some releases. An earlier compiler's code runs on a later runtime.
         yield from (f"{name.format(platform=platform)} {releases}" for name in rows["conda"])
@@ -216,7 +216,7 @@ def _conda_gcc(session: Session, solution: Solution, toolchain: Toolchain) -> It
         return
     glibc = min(problem.target.glibc, Glibc.parse(table("building")["newest-sysroot"]))
     yield from (gcc, f"sysroot_{platform} <={glibc}")
-    if solution.setting.python.series < _FIRST_WITHOUT_CRYPT and channels.has("libxcrypt"):
+    if solution.combination.python.series < _FIRST_WITHOUT_CRYPT and channels.has("libxcrypt"):
         yield "libxcrypt"
 
 

@@ -17,8 +17,8 @@ from cudalock.evidence.distribution import Distribution
 from cudalock.index.http import FetchFailed, network_error
 from cudalock.index.metadata import parse_declared
 from cudalock.request.sources import torch_index_root
-from cudalock.solve.problem import Problem, Setting
-from cudalock.solve.search import best_line, first_setting, other_variants, rank, search
+from cudalock.solve.problem import Combination, Problem
+from cudalock.solve.search import best_line, first_combination, other_variants, rank, search
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Failure, Result, Solution
 from cudalock.solve.wheels.ordering import requested_variants, variant_of
@@ -33,7 +33,7 @@ def search_with_variants(session: Session, problem: Problem) -> Result:
 
     Where they cannot be reached, go on without them, unless a line or a pin needs them.
     """
-    plain, root = first_setting(problem), torch_index_root(problem.request.options)
+    plain, root = first_combination(problem), torch_index_root(problem.request.options)
     if root is None:
         return search(session, problem, plain, best_line(session, problem, plain))
     is_named_in_input = bool(session.store.finder.torch_indexes())
@@ -99,17 +99,17 @@ def could_gain(session: Session, result: Result) -> bool:
     return any(candidates.misfit(file) and _accepts(file, chosen.version) for file in next_ones)
 
 
-def _search_variants(session: Session, problem: Problem, setting: Setting) -> Result:
+def _search_variants(session: Session, problem: Problem, combination: Combination) -> Result:
     """Given every variant, a companion takes its own best, and can drag torch back to that.
 
     So each variant that promises more is also tried alone.
     """
-    result = search(session, problem, setting, best_line(session, problem, setting))
+    result = search(session, problem, combination, best_line(session, problem, combination))
     if isinstance(result, Failure):
         return result
-    found = result.setting
+    found = result.combination
     python = problem.target.python if result.conda else found.python
-    alone = replace(setting, python=python, only_variant=True, build_sdists=found.build_sdists)
+    alone = replace(combination, python=python, only_variant=True, build_sdists=found.build_sdists)
     alone = replace(alone, conda_picks_python=found.conda_picks_python)
     for variant in _promising_variants(session, result):
         other = best_line(session, problem, replace(alone, variants=(variant,)))

@@ -18,7 +18,7 @@ from cudalock.cuda.lines import is_usable
 from cudalock.cuda.target import is_linux
 from cudalock.cuda.toolkits import toolkits
 from cudalock.cuda.values import CudaVersion, PythonVersion
-from cudalock.cuda.vendors import Maker, Stack, maker_of
+from cudalock.cuda.vendors import Stack, Vendor, vendor_of
 from cudalock.evidence.conda import leading_numbers
 from cudalock.evidence.names import cuda_of_name, tagged_torch
 from cudalock.index.files import File, parse_filename
@@ -26,7 +26,7 @@ from cudalock.index.http import FetchFailed
 from cudalock.lock.model import LockedPackage
 from cudalock.request.model import Wanted
 from cudalock.request.sources import vendors_root
-from cudalock.solve.problem import Binaries, Binary, Problem
+from cudalock.solve.problem import Problem, VendorWheel, VendorWheels
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Failure, Need, Result, Solution
 from cudalock.solve.tags import tag_ranks
@@ -39,7 +39,7 @@ _MOST_SEARCHES = 8
 _RELEASES_TRIED = 2  # the newest of a package, and as many again from torch's own time
 _SUPPORTED_FOR = timedelta(days=365)
 
-_Files = Mapping[str, tuple[Binary, ...]]
+_Files = Mapping[str, tuple[VendorWheel, ...]]
 
 
 class _Option(NamedTuple):
@@ -51,10 +51,10 @@ class _Option(NamedTuple):
     day: str = ""
 
 
-def with_binaries(session: Session, result: Result) -> Result:
+def with_vendor_wheels(session: Session, result: Result) -> Result:
     """Search again with makers' wheels for what would be compiled, lack kernels or be refused."""
     problem = result.problem
-    is_open = problem.binaries is None and is_linux(problem.target.platform)
+    is_open = problem.vendor_wheels is None and is_linux(problem.target.platform)
     if not is_open or (isinstance(result, Failure) and result.gave_up):
         return result
     names = [name for name in sorted(_names_in(result)) if _wants_binary(session, result, name)]
@@ -62,7 +62,7 @@ def with_binaries(session: Session, result: Result) -> Result:
     return _Lookup(session, result, root, names).run() if root else result
 
 
-def with_pinned_binaries(session: Session, problem: Problem) -> Problem | None:
+def with_pinned_vendor_wheels(session: Session, problem: Problem) -> Problem | None:
     """The problem with the makers' wheels that the lock has, so that no maker is asked."""
     preferences = problem.preferences
     pins = [pin for pin in preferences.pins.values() if _is_makers(session, pin)]
@@ -75,8 +75,8 @@ def with_pinned_binaries(session: Session, problem: Problem) -> Problem | None:
     files = {}
     for pin in pins:
         file = File(pin.filename, pin.location(problem.lock_dir), pin.sha256, pin.size)
-        files[pin.name] = (Binary(file, pin.evidence.torch_release),)
-    return replace(problem, binaries=Binaries(files=files))
+        files[pin.name] = (VendorWheel(file, pin.evidence.torch_release),)
+    return replace(problem, vendor_wheels=VendorWheels(files=files))
 
 
 def unreachable(fault: FetchFailed, what: str) -> Finding:
@@ -87,7 +87,7 @@ def unreachable(fault: FetchFailed, what: str) -> Finding:
 
 
 def _is_makers(session: Session, pin: LockedPackage) -> bool:
-    if pin.source != "wheel" or not (pin.sha256 and maker_of(pin.name)):
+    if pin.source != "wheel" or not (pin.sha256 and vendor_of(pin.name)):
         return False
     own = session.store.releases(pin.name).get(Version(pin.version), ())
     return all(each.file.filename != pin.filename for each in own)
@@ -101,8 +101,8 @@ def _names_in(result: Result) -> set[str]:
 
 
 def _wants_binary(session: Session, result: Result, name: str) -> bool:
-    maker, problem, sources = maker_of(name), result.problem, session.store.sources
-    if maker is None or result.setting.supplied.supplier(name):
+    maker, problem, sources = vendor_of(name), result.problem, session.store.sources
+    if maker is None or result.combination.supplied.supplier(name):
         return False
     is_placed = any(each.name == name for each in problem.request.direct)
     if is_placed or name in sources.tied or {name, ":all:"} & set(sources.no_binary):
@@ -121,7 +121,7 @@ class _Lookup:
         self._session, self._result, self._problem = session, result, result.problem
         self._candidates = session.candidates_of(result)
         self._vendors = session.store.vendors(root)
-        self._makers = {name: maker for name in names if (maker := maker_of(name))}
+        self._makers = {name: maker for name in names if (maker := vendor_of(name))}
         self._faults: dict[str, Finding] = {}
         self._torch = None
         """The one that was chosen without any binaries."""
@@ -136,7 +136,7 @@ class _Lookup:
         for _, (option, files) in zip(range(_MOST_SEARCHES), self._offers(), strict=False):
             if found := self._search(option, files):
                 return replace(found, problem=self._noting_faults(found.problem))
-        problem = replace(self._problem, binaries=Binaries(lacking=self._lacking({})))
+        problem = replace(self._problem, vendor_wheels=VendorWheels(lacking=self._lacking({})))
         findings = self._result.findings
         if isinstance(self._result, Failure):
             findings = (*findings, *self._faults.values())
@@ -164,7 +164,7 @@ class _Lookup:
 
     def _options(self) -> Iterator[_Option]:
         target, result = self._candidates.target, self._result
-        supplied = result.setting.supplied.supplier("torch")
+        supplied = result.combination.supplied.supplier("torch")
         if not any(maker.torch for maker in self._makers.values()):
             yield _Option(Stack(target=target, cuda=None))
         elif fixed := supplied or self._fixed_torch():
@@ -187,10 +187,10 @@ class _Lookup:
     def _torches(self, python: PythonVersion) -> Iterator[_Option]:
         """Those that the input allows and that fit, in the order of the solver's preference."""
         variants = reachable_variants(self._session, self._problem)
-        setting = replace(
-            self._result.setting, python=python, variants=variants, only_variant=False
+        combination = replace(
+            self._result.combination, python=python, variants=variants, only_variant=False
         )
-        candidates = self._session.candidates(self._problem, setting)
+        candidates = self._session.candidates(self._problem, combination)
         days = {each.version: each.day for each in candidates.releases.of("torch")}
         needs = [each for each in (*candidates.roots, *candidates.limits) if each.name == "torch"]
         for file in candidates.files("torch", needs):
@@ -225,7 +225,7 @@ class _Lookup:
             cxx11_abi=torch.cxx11_abi,
         )
 
-    def _files(self, name: str, option: _Option) -> tuple[Binary, ...]:
+    def _files(self, name: str, option: _Option) -> tuple[VendorWheel, ...]:
         maker = self._makers[name]
         stacks = [option.stack] if maker.torch else self._stacks_without_torch(option.stack)
         try:
@@ -241,7 +241,7 @@ class _Lookup:
         torch = option.stack.torch
         series = f"{torch.major}.{torch.minor}" if torch and maker.torch else None
         suited = (file for file in files if self._suits(file, name, maker, option.stack, series))
-        return tuple(Binary(file, series) for file in dict.fromkeys(suited))
+        return tuple(VendorWheel(file, series) for file in dict.fromkeys(suited))
 
     def _stacks_without_torch(self, stack: Stack) -> list[Stack]:
         """One for each CUDA that could serve, from the newest that the driver fully supports."""
@@ -272,7 +272,9 @@ class _Lookup:
         versions = [*(each.version for each in chosen), *map(Version, named)]
         return list(dict.fromkeys(Version(each.public) for each in versions))
 
-    def _suits(self, file: File, name: str, maker: Maker, stack: Stack, series: str | None) -> bool:
+    def _suits(
+        self, file: File, name: str, maker: Vendor, stack: Stack, series: str | None
+    ) -> bool:
         """Does its name allow it? A page may list wheels for every torch, CUDA and Python."""
         parsed, target = parse_filename(file.filename), stack.target
         if parsed is None or parsed.name != name or not parsed.tags:
@@ -299,14 +301,14 @@ class _Lookup:
         python = option.stack.target.python
         if python.series != problem.target.python.series and not problem.request.conda:
             problem = problem.with_pythons([python])
-        binaries = Binaries(
+        binaries = VendorWheels(
             files=files,
             are_optional=self._can_do_without,
             passed_over=passed_over,
             lacking=self._lacking(files),
         )
         with self._catching_faults(files):
-            found = search_with_variants(self._session, replace(problem, binaries=binaries))
+            found = search_with_variants(self._session, replace(problem, vendor_wheels=binaries))
             if isinstance(found, Solution) and not self._loses_something(found):
                 return found
         return None

@@ -15,10 +15,10 @@ from cudalock.index.files import File
 from cudalock.index.metadata import Metadata
 from cudalock.request.model import Request, Wanted
 from cudalock.solve.loose_pins import Freedom, loosened, steps
-from cudalock.solve.problem import Nearest, Problem, Setting
+from cudalock.solve.problem import Combination, Nearest, Problem
 from cudalock.solve.relax import relaxed_finding
 from cudalock.solve.search import best, is_good_enough, rank
-from cudalock.solve.solution import Choice, Edge, Need, Package, Solution, describe_edge, path_to
+from cudalock.solve.solution import Choice, Edge, Need, ReleaseId, Solution, describe_edge, path_to
 
 PYTHON = PythonVersion(3, 11)
 TARGET = Target(gpus=(), driver=None, python=PYTHON, platform="linux-64", glibc=Glibc(2, 28))
@@ -43,10 +43,12 @@ def solution_of(problem, **versions):
             metadata=Metadata(version, [], [], None, False),
         )
     edges = {e.name: [Edge(Need(e.name, wanted=e), None)] for e in problem.request.wanted}
-    setting = Setting(
+    combination = Combination(
         python=PYTHON, line=cuda_lines(TARGET, None, first=set(), by_release=False)[0]
     )
-    return Solution(problem=problem, setting=setting, choices=choices, edges=edges, newer=newer)
+    return Solution(
+        problem=problem, combination=combination, choices=choices, edges=edges, newer=newer
+    )
 
 
 def test_what_was_requested_counts_before_the_framework():
@@ -110,7 +112,7 @@ def test_the_relaxed_note_lists_only_the_broken_lines():
 
 def test_a_chain_leads_from_the_users_line_to_the_need():
     edges = solution_of(problem_of("app"), app="2").edges
-    need = Edge(Need("torch", SpecifierSet("<2")), Package("app", Version("2")))
+    need = Edge(Need("torch", SpecifierSet("<2")), ReleaseId("app", Version("2")))
     assert list(map(describe_edge, path_to(edges, need))) == [
         "in:1 asks for app",
         "app 2 needs torch<2",

@@ -34,7 +34,7 @@ from cudalock.cuda.values import CudaVersion
 from cudalock.evidence.conda import CondaEvidence
 from cudalock.index.channels import Channels, Record, VirtualPackage, spec_name, system_packages
 from cudalock.request.model import CondaSpec
-from cudalock.solve.problem import Problem, Setting, Strictness
+from cudalock.solve.problem import Combination, Problem, Strictness
 from cudalock.solve.solution import CondaLayer
 
 ANY_PYTHON = ">=3.6"
@@ -105,7 +105,7 @@ class CondaResolver:
         self._rejected_records: dict[Record, None] = {}
         self._verdicts: dict[tuple[Evidence, object], Finding | None] = {}
 
-    def state(self, problem: Problem, setting: Setting) -> CondaProblem:
+    def state(self, problem: Problem, combination: Combination) -> CondaProblem:
         """The conda layer's part of a problem."""
         platform, channels = problem.target.platform, self.channels
         specs = tuple(
@@ -115,7 +115,7 @@ class CondaResolver:
         return CondaProblem(
             base=problem,
             specs=specs,
-            python=_pythons(problem, setting),
+            python=_pythons(problem, combination),
             # Conda adds pip to any Python, and other tools install an export's wheels with it.
             added=("pip",) if channels.matching("pip") else (),
             constraints=problem.rules.conda_bounds,
@@ -285,15 +285,15 @@ def _has_toolkit(asked: CondaProblem) -> bool:
     return any(spec.name == "cudatoolkit" for spec in asked.specs)
 
 
-def _pythons(problem: Problem, setting: Setting) -> str:
-    """The setting's Python in conda's syntax, within the request's bounds."""
+def _pythons(problem: Problem, combination: Combination) -> str:
+    """The combination's Python in conda's syntax, within the request's bounds."""
     clauses = problem.request.options.python or ()
     bounds = [re.sub(r"^==(?=.*\*)", "", str(clause)) for clause in clauses]
     bounds = [re.sub(r"^<=([0-9]+\.[0-9]+)$", r"<\1.99", each) for each in sorted(bounds)]
-    if setting.conda_picks_python:
+    if combination.conda_picks_python:
         return ",".join([ANY_PYTHON, *bounds])
-    if setting.python.patch is None:
-        bounds.insert(0, "{}.{}.*".format(*setting.python.series))
+    if combination.python.patch is None:
+        bounds.insert(0, "{}.{}.*".format(*combination.python.series))
     return ",".join(dict.fromkeys(bounds))
 
 

@@ -11,7 +11,7 @@ from cudalock.solve.completion import late_compiler_findings
 from cudalock.solve.explain.cpu_builds import cpu_wheels
 from cudalock.solve.explain.held_back import HeldBack
 from cudalock.solve.explain.notes import notes_on_conda, notes_on_wheels
-from cudalock.solve.explain.vendor_wheels import notes_on_binaries
+from cudalock.solve.explain.vendor_wheels import notes_on_vendor_wheels
 from cudalock.solve.problem import Problem
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Solution
@@ -33,7 +33,7 @@ def notes_on(session: Session, solution: Solution) -> list[Finding]:
         findings += notes_on_conda(
             solution, solution.conda, session.conda(solution.problem).channels
         )
-    findings += [*toolchain_findings(solution), *notes_on_binaries(solution)]
+    findings += [*toolchain_findings(solution), *notes_on_vendor_wheels(solution)]
     findings += [*compat_findings(solution), *late_compiler_findings(solution)]
     return [*findings, *cpu_wheels(session, solution), *notes_on_wheels(solution)]
 
@@ -48,7 +48,7 @@ def with_held_back(
 
         resolver = session.conda(solution.problem)
         asked = replace(
-            resolver.state(solution.problem, solution.setting), need_cuda=layer.need_cuda
+            resolver.state(solution.problem, solution.combination), need_cuda=layer.need_cuda
         )
         for name, reason, newest in held_back_in_conda(resolver, asked, layer):
             in_conda[name] = reason

@@ -60,7 +60,7 @@ def _unmet(
         return None
     sentence, options = describe_need(file, need), candidates.files(need.name, [need])
     if not options:
-        conda = solution.setting.supplied.supplier(need.name)
+        conda = solution.combination.supplied.supplier(need.name)
         ending = f"and conda has {conda}" if conda else "which has no build for this target"
         return Blocker(Cause.CANNOT_BE_MET, need, f"{sentence}, {ending}")
     if candidates.misfit(options[0]) and (misfit := candidates.misfit(options[-1])):

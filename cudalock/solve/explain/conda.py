@@ -30,7 +30,7 @@ _ANY_GLIBC = Glibc(2, 99)
 
 def diagnose_conda(resolver: CondaResolver, failure: Failure) -> Diagnosis:
     """Lift one limit after another. The first solution then shows what stood in the way."""
-    asked = resolver.state(failure.problem.without_pins(), failure.setting)
+    asked = resolver.state(failure.problem.without_pins(), failure.combination)
     if unmatched := _unmatched(resolver, asked):
         return unmatched
     asked = replace(asked, pins={})

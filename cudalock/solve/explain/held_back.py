@@ -20,7 +20,7 @@ from cudalock.solve.solution import (
     Choice,
     Edge,
     Need,
-    Package,
+    ReleaseId,
     Solution,
     describe_edge,
     describe_need,
@@ -115,7 +115,7 @@ class HeldBack:
         solution, candidates, label = self._solution, self._candidates, f"{name} {release.version}"
         if release.obstacle:
             return f"{label} {release.obstacle.text}"
-        file, anchor = release.files[0], solution.setting.line.anchor
+        file, anchor = release.files[0], solution.combination.line.anchor
         if misfit := candidates.misfit(file):
             by_line = solution.why_line and misfit == candidates.other_line(file)
             return f"{misfit.headline}: {solution.why_line}" if by_line else misfit.headline
@@ -144,7 +144,7 @@ class HeldBack:
         return blocker.sentence
 
     def _capped_by(
-        self, parent: Package, need: Need, file: Distribution, above: tuple[str, ...]
+        self, parent: ReleaseId, need: Need, file: Distribution, above: tuple[str, ...]
     ) -> str:
         """A parent that is itself held back is not the end of the reason."""
         sentence, newer = describe_need(parent, need), self._newer(parent.name)

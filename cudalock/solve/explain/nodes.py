@@ -66,7 +66,7 @@ def _versions(solution: Solution) -> dict[str, str]:
     """Those of the GPU packages that were asked for."""
     asked = {written: name for written, name in solution.requested.items() if family_of(name)}
     wheels = {written: str(solution.choices[name].version) for written, name in asked.items()}
-    builds = solution.setting.supplied.builds
+    builds = solution.combination.supplied.builds
     return wheels | {each.name: each.version for each in builds if each.family and each.pypi_names}
 
 

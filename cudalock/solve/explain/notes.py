@@ -21,7 +21,7 @@ from cudalock.solve.solution import Choice, CondaLayer, Solution
 def notes_on_wheels(solution: Solution) -> Iterator[Finding]:
     for _, choice in sorted(solution.choices.items()):
         yield from _on_choice(solution, choice)
-    for replaced, name in sorted(solution.setting.stand_ins):
+    for replaced, name in sorted(solution.combination.stand_ins):
         if name in solution.choices:
             message = (
                 f"{solution.choices[name]} stands in for {replaced}, which has the same modules"
@@ -45,7 +45,7 @@ def _offer_of_triton(solution: Solution) -> Iterator[Finding]:
 
 def notes_on_conda(solution: Solution, layer: CondaLayer, channels: Channels) -> Iterator[Finding]:
     for wanted in solution.problem.request.wanted:
-        builds = map(solution.setting.supplied.supplier, meanings(wanted.name))
+        builds = map(solution.combination.supplied.supplier, meanings(wanted.name))
         build = next((each for each in builds if each and each.kind != "plain"), None)
         if build and applies(wanted, solution.target):
             message = f"conda's {build} serves {wanted}, so no wheel of it is locked"

@@ -25,7 +25,7 @@ from cudalock.solve.explain.what_if import (
     try_solving,
 )
 from cudalock.solve.explain.wheels import diagnose_wheels, intended_version
-from cudalock.solve.input_lines import NEEDS_OLDER, Line, is_gpu_package, version_of
+from cudalock.solve.input_lines import NEEDS_OLDER, InputLine, is_gpu_package, version_of
 from cudalock.solve.problem import Nearest, Problem, applies
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Failure, Need, Solution
@@ -80,7 +80,7 @@ def diagnose(session: Session, failure: Failure) -> Diagnosis:
 
 def _could_relax(problem: Problem) -> bool:
     request = problem.request
-    lines: list[Line] = [*request.wanted, *request.constraints, *request.conda]
+    lines: list[InputLine] = [*request.wanted, *request.constraints, *request.conda]
     if request.cuda:
         lines.append(request.cuda)
     has_bounds = any(line.is_bounded for line in lines) or bool(request.options.exclude_newer)
@@ -137,7 +137,7 @@ class Remedies:
     def _other_releases(self) -> Iterator[str]:
         """Move one of the user's bounds to the nearest release that works; else move several."""
         request, target = self._problem.request, self._problem.target
-        lines: list[Line] = [each for each in request.wanted if applies(each, target)]
+        lines: list[InputLine] = [each for each in request.wanted if applies(each, target)]
         lines += [e for e in request.conda if e.platforms is None or target.platform in e.platforms]
         bounded = [line for line in lines if line.is_bounded and not line.implied]
         blamed = [line for line in bounded if line in self._diagnosis.culprits]
@@ -159,7 +159,7 @@ class Remedies:
                 yield moved
                 return
 
-    def _move(self, lines: Sequence[Line], *, downward: bool = False) -> str | None:
+    def _move(self, lines: Sequence[InputLine], *, downward: bool = False) -> str | None:
         nearest = {name: near for line in lines for name, near in self._nearest(line)}
         if downward:
             nearest = {name: near._replace(upward=False) for name, near in nearest.items()}
@@ -171,7 +171,7 @@ class Remedies:
         solution = self._solved(_with_lines(self._problem, changes))
         return self._worded(list(changes.values()), solution) if solution else None
 
-    def _nearest(self, line: Line) -> Iterator[tuple[str, Nearest]]:
+    def _nearest(self, line: InputLine) -> Iterator[tuple[str, Nearest]]:
         """Both directions are searched. This says which comes first."""
         if isinstance(line, CondaSpec):
             return
@@ -184,10 +184,10 @@ class Remedies:
                 yield need.name, Nearest(Version(origin.public), upward)
 
     def _as_written(
-        self, lines: Sequence[Line], solution: Solution, nearest: Mapping[str, Nearest]
-    ) -> dict[Line, Line]:
+        self, lines: Sequence[InputLine], solution: Solution, nearest: Mapping[str, Nearest]
+    ) -> dict[InputLine, InputLine]:
         """For each line that the solution breaks, the line to write in its place."""
-        changes: dict[Line, Line] = {}
+        changes: dict[InputLine, InputLine] = {}
         for line in lines:
             version, is_met = version_of(line, solution)
             if is_met or (version is None and isinstance(line, Wanted)):
@@ -202,7 +202,7 @@ class Remedies:
             changes[line] = line.with_bounds(f"{'==' if is_exact else operator}{after}")
         return changes
 
-    def _worded(self, lines: Sequence[Line], solution: Solution) -> str:
+    def _worded(self, lines: Sequence[InputLine], solution: Solution) -> str:
         listed, several = " ".join(map(_bounds_only, lines)), len(lines) > 1
         target, is_conda = self._problem.target, isinstance(lines[0], CondaSpec)
         if is_conda:
@@ -249,13 +249,13 @@ class Remedies:
         conda = tuple(CondaSpec("python") if s.name == "python" else s for s in request.conda)
         problem = problem.with_request(options=replace(request.options, python=None), conda=conda)
         solution = self._solved(problem.with_pythons([problem.target.python, *others]))
-        if solution and solution.setting.python.series not in [each.series for each in tried]:
-            series = "{}.{}".format(*solution.setting.python.series)
+        if solution and solution.combination.python.series not in [each.series for each in tried]:
+            series = "{}.{}".format(*solution.combination.python.series)
             yield f"python={series} solves" if request.conda else f"python=={series} solves"
 
     def _newer_glibc(self) -> Iterator[str]:
         releases = self._session.candidates_of(self._failure).releases
-        supplied = self._failure.setting.supplied
+        supplied = self._failure.combination.supplied
         needs = {edge.need for conflict in self._failure.conflicts for edge in conflict}
         needed = {
             release.obstacle.glibc
@@ -303,11 +303,11 @@ class Remedies:
             yield USE_WSL
 
 
-def _is_pin(line: Line) -> bool:
+def _is_pin(line: InputLine) -> bool:
     return isinstance(line, Wanted) and Need(line.name, line.requirement.specifier).is_pin
 
 
-def _with_lines(problem: Problem, changes: Mapping[Line, Line]) -> Problem:
+def _with_lines(problem: Problem, changes: Mapping[InputLine, InputLine]) -> Problem:
     request = problem.request
     return problem.with_request(
         wanted=tuple(changes.get(line, line) for line in request.wanted),
@@ -315,7 +315,7 @@ def _with_lines(problem: Problem, changes: Mapping[Line, Line]) -> Problem:
     )
 
 
-def _bounds_only(line: Line) -> str:
+def _bounds_only(line: InputLine) -> str:
     """Without its marker, which stays as it is."""
     if isinstance(line, CondaSpec):
         return str(replace(line, channel=None))

@@ -38,7 +38,7 @@ def _can_hold(candidates: Candidates, name: str, edges: Sequence[Edge]) -> bool:
 def unsatisfied(
     places: Sequence[str], candidates: Candidates, name: str, needs: list[Need]
 ) -> tuple[str, str]:
-    code, supplied = "unresolvable-spec", candidates.setting.supplied
+    code, supplied = "unresolvable-spec", candidates.combination.supplied
     if build := supplied.supplier(name):
         unmet = [
             (n, text) for n in needs if (text := supplied.objection(name, n.specifier, n.demand))

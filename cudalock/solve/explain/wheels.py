@@ -56,10 +56,13 @@ def _with_limits_lifted(session: Session, failure: Failure) -> Diagnosis:
     def size(each: Failure) -> int:
         return len(clearest_conflict(session.candidates_of(each), each)[1])
 
-    problem, setting = failure.problem.without_pins(), replace(failure.setting, stand_ins=())
+    problem, combination = (
+        failure.problem.without_pins(),
+        replace(failure.combination, stand_ins=()),
+    )
     mixed_lines: Diagnosis | None = None
     for strictness in (Strictness.PREFER, Strictness.LOOSE):
-        results = list(each_line(session, problem.with_rules(strictness=strictness), setting))
+        results = list(each_line(session, problem.with_rules(strictness=strictness), combination))
         solutions = (each for each in results if isinstance(each, Solution))
         flawed = [(flaws, each) for each in solutions if (flaws := fatal_flaws(session, each))]
         # With the limits lifted, only a true conflict of declarations fails.

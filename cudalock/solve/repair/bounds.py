@@ -22,7 +22,7 @@ from cudalock.imports.table import (
     likely_providers,
 )
 from cudalock.index.metadata import Metadata, is_for_an_extra, parse_declared
-from cudalock.solve.repair.faults import Bound, Fault, Repair
+from cudalock.solve.repair.faults import Constraint, Fault, Repair
 from cudalock.solve.repair.release_dates import Ages
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Choice, Solution
@@ -43,7 +43,7 @@ def bound_faults(session: Session, ages: Ages) -> Iterator[Fault]:
         yield from _of_extras(session, ages, choice)
 
 
-def _fault(choice: Choice, why: str, bound: Bound, code: str) -> Fault:
+def _fault(choice: Choice, why: str, bound: Constraint, code: str) -> Fault:
     reason = f"{choice} {why}, so it needs {bound}"
     return Fault(
         reason=reason, culprit=choice.name, neighbour=bound.name, repairs=[bound], code=code
@@ -61,9 +61,9 @@ def _of_table(solution: Solution, choice: Choice) -> Iterator[Fault]:
         if other is None or specifier.contains(other.version, prereleases=True):
             continue
         if row.beside is None or locked(row.beside):
-            fault = _fault(choice, row.why, Bound(other.name, str(specifier)), row.code)
+            fault = _fault(choice, row.why, Constraint(other.name, str(specifier)), row.code)
             if row.first_without and other is not choice:
-                later = Bound(choice.name, f">={row.first_without}")
+                later = Constraint(choice.name, f">={row.first_without}")
                 fault = replace(fault, repairs=[*fault.repairs, later])
             yield fault
 
@@ -88,13 +88,15 @@ def _of_bytes(session: Session, ages: Ages, choice: Choice) -> Iterator[Fault]:
         verdict = code.is_for_numpy_1()
         is_early = "numpy" in declared and "" < ages.day(choice.name) < _FIRST_NUMPY_2
         if verdict or (verdict is None and is_early):
-            yield _fault(choice, "was built against NumPy 1", Bound("numpy", "<2"), "numpy-abi")
+            yield _fault(
+                choice, "was built against NumPy 1", Constraint("numpy", "<2"), "numpy-abi"
+            )
     generated = sorted(p for p in code.paths if p.endswith("_pb2.py")) if asks_protobuf else []
     # Some packages have a copy of their code for each major of protobuf, in folders side by side.
     samples = {generated[n] for n in (0, len(generated) // 2, -1) if generated}
     uses = ({use.module for use in code.summary(path).uses} for path in sorted(samples))
     if samples and all(OLD_PROTOC.name in each for each in uses):
-        bound = Bound("protobuf", f"<{OLD_PROTOC.since}")
+        bound = Constraint("protobuf", f"<{OLD_PROTOC.since}")
         yield _fault(choice, f"has {OLD_PROTOC.name}", bound, "version-skew")
 
 
@@ -113,12 +115,12 @@ def _of_extras(session: Session, ages: Ages, choice: Choice) -> Iterator[Fault]:
         versions = [each.version for each in ages.releases(name)]
         best = next((v for v in versions if _meets_one(v, by_extra)), None)
         extra = min(by_extra, key=lambda e: (not (best and by_extra[e].contains(best, True)), e))
-        repairs: list[Repair] = [Bound(name, str(by_extra[extra]))]
+        repairs: list[Repair] = [Constraint(name, str(by_extra[extra]))]
         is_floor = best is not None and best > other.version
         if is_floor and choice.name not in ages.requested:
             continue  # a newer release of what merely comes along seldom needs its floor
         if is_floor and (first := _first_to_exclude(ages, choice, other)):
-            repairs.append(Bound(choice.name, f"<{first}"))
+            repairs.append(Constraint(choice.name, f"<{first}"))
         reason = f"{choice} needs {repairs[0]}, which it declares only for its extra [{extra}]"
         yield Fault(reason=reason, culprit=choice.name, neighbour=name, repairs=repairs, code=None)
 

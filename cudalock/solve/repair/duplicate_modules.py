@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 from cudalock.cuda.families import family_of
 from cudalock.imports.table import modules_with_several_providers
-from cudalock.solve.repair.faults import Bound, Fault
+from cudalock.solve.repair.faults import Constraint, Fault
 from cudalock.solve.repair.release_dates import Ages
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Choice
 
 
-def twin_faults(session: Session, ages: Ages) -> Iterator[Fault]:
+def duplicate_module_faults(session: Session, ages: Ages) -> Iterator[Fault]:
     """Find twins of different releases. The files of one release work together, if mixed."""
     solution = ages.solution
     for module, names in modules_with_several_providers().items():
@@ -34,6 +34,6 @@ def twin_faults(session: Session, ages: Ages) -> Iterator[Fault]:
                 )
 
 
-def _to_release_of(ages: Ages, moved: Choice, model: Choice) -> Iterator[Bound]:
+def _to_release_of(ages: Ages, moved: Choice, model: Choice) -> Iterator[Constraint]:
     if any(each.version == model.release for each in ages.releases(moved.name)):
-        yield Bound(moved.name, f"=={model.release}")
+        yield Constraint(moved.name, f"=={model.release}")

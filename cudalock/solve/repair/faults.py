@@ -15,14 +15,13 @@ from cudalock.imports.walk import Place
 from cudalock.request.model import Wanted
 from cudalock.solve.pipeline import solve
 from cudalock.solve.problem import Problem
-from cudalock.solve.repair.faults import Addition, Fault, OlderPython, Repair
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Solution
 from cudalock.solve.targets import allowed_pythons
 
 
 @dataclass(frozen=True, slots=True)
-class Bound:
+class Constraint:
     """A constraint to solve again with."""
 
     name: str
@@ -68,7 +67,7 @@ class OlderPython:
         return problem.with_pythons(older) if older else None
 
 
-Repair = Bound | Addition | OlderPython
+Repair = Constraint | Addition | OlderPython
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -9,7 +9,7 @@ from cudalock.cuda.tables import table
 from cudalock.evidence.conda import leading_numbers
 from cudalock.evidence.distribution import Distribution
 from cudalock.imports.archives import WheelCode
-from cudalock.solve.repair.faults import Bound, Fault
+from cudalock.solve.repair.faults import Constraint, Fault
 from cudalock.solve.repair.history import History
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Solution
@@ -51,7 +51,7 @@ def header_faults(
                 reason=f"{place} includes {header}, which torch {clause}",
                 culprit=culprit,
                 neighbour="torch",
-                repairs=[Bound("torch", f"{operator}{change.version}")],
+                repairs=[Constraint("torch", f"{operator}{change.version}")],
                 advice=_edit(header, place),
             )
 

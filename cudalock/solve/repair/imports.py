@@ -23,7 +23,7 @@ from cudalock.imports.code import Code
 from cudalock.imports.project import ProjectUses
 from cudalock.imports.site import Presence, Site
 from cudalock.imports.walk import Break, Walk
-from cudalock.solve.repair.faults import Addition, Bound, Fault, OlderPython, Repair
+from cudalock.solve.repair.faults import Addition, Constraint, Fault, OlderPython, Repair
 from cudalock.solve.repair.history import Change, History
 from cudalock.solve.repair.release_dates import Ages
 from cudalock.solve.session import Session
@@ -47,7 +47,7 @@ class ImportCheck:
     def __init__(self, session: Session, ages: Ages, project: Project) -> None:
         self._session, self._ages, self._project = session, ages, project
         self._solution = solution = ages.solution
-        builds, folder = solution.setting.supplied.builds, solution.problem.lock_dir.resolve()
+        builds, folder = solution.combination.supplied.builds, solution.problem.lock_dir.resolve()
         self._versions = {name: build.version for build in builds for name in build.pypi_names}
         unread, packages = set(self._versions), {}
         for name, choice in solution.choices.items():
@@ -56,7 +56,7 @@ class ImportCheck:
                 packages[name] = session.code(session.file_of(solution, choice))
             elif choice.file.path is None or choice.file.path.resolve() != folder:
                 unread.add(name)
-        self._versions[table.PYTHON] = "{}.{}".format(*solution.setting.python.series)
+        self._versions[table.PYTHON] = "{}.{}".format(*solution.combination.python.series)
         self._site = Site(packages, unread)
         self.unfinished: set[str] = set()
         """The packages of which `faults` read only a part."""
@@ -91,10 +91,10 @@ class ImportCheck:
         repairs: list[Repair] = []
         if change and change.is_removal:
             reason = f"{found.clause}, which {provider} {_short(change.version)} removed"
-            repairs = [Bound(provider, f"<{change.version}")]
+            repairs = [Constraint(provider, f"<{change.version}")]
         elif change:
             reason = f"{found.clause}, which {provider} has only from {change.version}"
-            repairs = [Bound(provider, f">={change.version}")]
+            repairs = [Constraint(provider, f">={change.version}")]
         elif found.is_certain:
             reason = f"{found.clause}, which {provider} {self._versions[provider]} does not have"
         else:
@@ -112,7 +112,7 @@ class ImportCheck:
                     reason=f"{places[0]} {call.what}, which fails from {name} {call.since} on",
                     culprit=None,
                     neighbour=name,
-                    repairs=[Bound(name, f"<{call.since}")],
+                    repairs=[Constraint(name, f"<{call.since}")],
                     advice=f"in {', '.join(dict.fromkeys(places))}, {call.edit}",
                 )
 
@@ -187,7 +187,7 @@ class ImportCheck:
             day = next((each.day for each in releases if each.version <= pin.version), day)
         return history.change(lacking, day, searches=found.is_certain or is_module)
 
-    def _other_importer(self, found: Break, *, later: bool) -> Iterator[Bound]:
+    def _other_importer(self, found: Break, *, later: bool) -> Iterator[Constraint]:
         """Where the other package cannot move: the importer's nearest release without that use."""
         if found.importer is None:
             return
@@ -218,7 +218,9 @@ class ImportCheck:
 
         first = bisect_left(nearest_first, True, key=does_without)
         if first < len(nearest_first):
-            yield Bound(found.importer, f"{'>=' if later else '<='}{nearest_first[first].version}")
+            yield Constraint(
+                found.importer, f"{'>=' if later else '<='}{nearest_first[first].version}"
+            )
 
     def _of_python(self, found: Break) -> Fault:
         assert found.removal

@@ -11,10 +11,10 @@ from cudalock.imports.gaps import partly_checked
 from cudalock.imports.table import likely_providers
 from cudalock.imports.walk import Place
 from cudalock.solve.repair.bounds import bound_faults
-from cudalock.solve.repair.duplicate_modules import twin_faults
+from cudalock.solve.repair.duplicate_modules import duplicate_module_faults
 from cudalock.solve.repair.faults import (
     Addition,
-    Bound,
+    Constraint,
     Fault,
     OlderPython,
     Repair,
@@ -39,7 +39,7 @@ _MOST_DATINGS = 4  # each goes one level further down the tree
 _MOST_WARNINGS = 8
 
 
-def mend(session: Session, solution: Solution, project: Project) -> Solution:
+def repair_solution(session: Session, solution: Solution, project: Project) -> Solution:
     """It never fails: what cannot be mended becomes a warning among the solution's findings."""
     return _Mending(session, solution, project).run()
 
@@ -56,7 +56,10 @@ class _Mending:
         for round_ in range(_MOST_ROUNDS + 1):
             self._date_neighbours()
             ages = Ages(self._session, self._solution)
-            faults = [*bound_faults(self._session, ages), *twin_faults(self._session, ages)]
+            faults = [
+                *bound_faults(self._session, ages),
+                *duplicate_module_faults(self._session, ages),
+            ]
             # Most broken imports go with the bounds, and looking for each one's releases costs.
             if round_ < _MOST_ROUNDS and self._repair(faults):
                 continue
@@ -124,9 +127,9 @@ class _Mending:
                 notes.append(Finding("input-changed", "note", f"{repair} is added\n{fault.reason}"))
             elif choice or isinstance(repair, OlderPython):
                 reasons[repair.name] = fault.reason
-                chosen = choice or f"Python {solution.setting.python}"
+                chosen = choice or f"Python {solution.combination.python}"
                 is_floor = (
-                    isinstance(repair, Bound)
+                    isinstance(repair, Constraint)
                     and repair.specifier.startswith(">=")
                     and "<" not in repair.specifier
                 )
@@ -176,7 +179,7 @@ def _has_moved(fault: Fault, before: Solution, now: Solution) -> bool:
             each.name in now.choices.keys() - before.choices.keys() for each in fault.repairs
         )
     names = filter(None, (fault.culprit, fault.neighbour))
-    return before.setting.python != now.setting.python or any(
+    return before.combination.python != now.combination.python or any(
         str(before.choices.get(name)) != str(now.choices.get(name)) for name in names
     )
 
@@ -199,4 +202,4 @@ def _holds_others_back(fault: Fault, before: Solution, after: Solution) -> bool:
         others = {name for name in others if not family_of(name)}
     others &= before.choices.keys() & after.choices.keys()
     moved_back = any(after.choices[name].release < before.choices[name].release for name in others)
-    return moved_back or after.setting.python != before.setting.python
+    return moved_back or after.combination.python != before.combination.python

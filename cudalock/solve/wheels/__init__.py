@@ -1,1 +1,1 @@
-"""Resolving wheels for one setting."""
+"""Resolving wheels for one combination."""

@@ -25,7 +25,7 @@ from cudalock.cuda.target import is_windows
 from cudalock.evidence.distribution import Distribution
 from cudalock.index.metadata import declared_extras, is_for_an_extra, parse_declared
 from cudalock.request.model import Wanted
-from cudalock.solve.problem import Problem, Setting, Strictness, applies
+from cudalock.solve.problem import Combination, Problem, Strictness, applies
 from cudalock.solve.solution import Need
 from cudalock.solve.tags import allows_python, marker_holds
 from cudalock.solve.wheels import file_rules, positions
@@ -55,19 +55,19 @@ class _Admitted(NamedTuple):
 
 
 class Candidates:
-    """Applies the rules of `cudalock.cuda` to one problem in one setting."""
+    """Applies the rules of `cudalock.cuda` to one problem in one combination."""
 
-    def __init__(self, problem: Problem, setting: Setting, releases: Releases) -> None:
+    def __init__(self, problem: Problem, combination: Combination, releases: Releases) -> None:
         self.problem = problem
-        self.setting = setting
+        self.combination = combination
         self.releases = releases
-        self.target = replace(problem.target, python=setting.python)
+        self.target = replace(problem.target, python=combination.python)
         self.met_other_line = False
         """Whether the choice of line has made any difference."""
         self.met_old_driver = False
         """Whether a newer driver might make any."""
         self._rules = problem.rules
-        self._stand_ins = dict(setting.stand_ins)
+        self._stand_ins = dict(combination.stand_ins)
         self._orders: dict[str, list[int] | None] = {}
         self._admitted: dict[tuple[str, int, bool, bool], _Admitted] = {}
         self._misfits: dict[Distribution, Finding | None] = {}
@@ -79,7 +79,7 @@ class Candidates:
         """The user's lines for this target."""
         needs = self._applicable(self.problem.request.wanted)
         if cuda := self.problem.request.cuda:
-            wheels = (each.wheel_name(self.setting.line.major) for each in runtime_components())
+            wheels = (each.wheel_name(self.combination.line.major) for each in runtime_components())
             needs += [Need(name, wanted=cuda) for name in wheels if name]
         # The answer must not depend on the order of the lines.
         return sorted(needs, key=lambda need: (need.wanted is cuda, str(need)))
@@ -100,7 +100,7 @@ class Candidates:
         self, name: str, needs: Sequence[Need], within: int = positions.EVERYTHING
     ) -> Iterator[Candidate]:
         """As `files`, and only from some positions. The pinned release comes first."""
-        if self.setting.supplied.supplier(name):
+        if self.combination.supplied.supplier(name):
             return
         allowed = self._allowed(name, needs)
         admitted, releases = self._admit(name, needs, allowed), self.releases.of(name)
@@ -192,7 +192,7 @@ class Candidates:
 
     def unsupplied(self, needs: list[Need]) -> list[Need]:
         """Leave out what the conda layer meets. What it has and does not meet, no file can."""
-        supplied, left = self.setting.supplied, []
+        supplied, left = self.combination.supplied, []
         if not supplied.builds:
             return needs
         queue = list(dict.fromkeys(needs))
@@ -247,7 +247,7 @@ class Candidates:
                 if sdist and _is_long_before(wheel, sdist):
                     return admitted._replace(leading_sdist=Candidate(2 * newest + 1, sdist))
                 return admitted
-        return admitted._replace(sdists=self.setting.build_sdists)
+        return admitted._replace(sdists=self.combination.build_sdists)
 
     def _offered(
         self, name: str, number: int, needs: Sequence[Need], admitted: _Admitted, within: int
@@ -261,7 +261,7 @@ class Candidates:
     def _ordered(self, name: str, chosen: int) -> Iterator[int]:
         if name not in self._orders:
             releases = self.releases.of(name)
-            ordered = in_order(name, releases, self.problem, self.setting.line)
+            ordered = in_order(name, releases, self.problem, self.combination.line)
             self._orders[name] = None if ordered is releases else [each.number for each in ordered]
         order = self._orders[name]
         if order is None:
@@ -334,7 +334,7 @@ class Candidates:
         return self.needs_of(same[0].files[0], need.extras) if same else []
 
     def _other_line(self, build: Evidence) -> Finding | None:
-        mismatch = line_mismatch(build, self.setting.line.major)
+        mismatch = line_mismatch(build, self.combination.line.major)
         self.met_other_line |= mismatch is not None
         return mismatch
 
@@ -370,17 +370,17 @@ class Candidates:
         return elsewhere
 
     def _missing_gpu_extra(self, file: Distribution) -> Finding | None:
-        extra = file_rules.gpu_extra(file, self.problem, self.setting)
+        extra = file_rules.gpu_extra(file, self.problem, self.combination)
         if extra is None:
             return None
         needs = self._roots_with_extras.get(file.name, ())
         asked = {each for need in needs for each in need.extras}
-        misfit = file_rules.gpu_extra_misfit(file, extra, asked, self.setting.line.major)
+        misfit = file_rules.gpu_extra_misfit(file, extra, asked, self.combination.line.major)
         self.met_other_line |= misfit is not None
         return misfit
 
     def _declared_needs(self, file: Distribution, extras: frozenset[str]) -> Iterator[Need]:
-        chosen = extras or {"", file_rules.gpu_extra(file, self.problem, self.setting) or ""}
+        chosen = extras or {"", file_rules.gpu_extra(file, self.problem, self.combination) or ""}
         for text in file.metadata().requires:
             if chosen == {""} and is_for_an_extra(text):
                 continue
@@ -430,7 +430,7 @@ class Candidates:
         alias = alias_of(name)
         is_fixed = requirement.specifier or self.problem.preferences.kept_pin(name)
         if alias and not (alias.unless_bounded and is_fixed):
-            package = alias.package(self.setting.line.cuda)
+            package = alias.package(self.combination.line.cuda)
             name, extras = package.name, extras or set(package.extras)
         name = self._stand_ins.get(name, name)
         if (family := family_of(name)) and self._rules.strictness:

@@ -16,7 +16,7 @@ from cudalock.cuda.families import family_of, is_placeholder
 from cudalock.cuda.target import is_windows
 from cudalock.evidence.distribution import Distribution
 from cudalock.imports.table import published_elsewhere
-from cudalock.solve.problem import Problem, Setting
+from cudalock.solve.problem import Combination, Problem
 from cudalock.solve.solution import Need
 from cudalock.solve.wheels.releases import Release
 
@@ -50,15 +50,15 @@ def torch_of_its_time(uploaded: str, torch_releases: Iterable[Release]) -> Need 
     return Need("torch", bound, demand=demand)
 
 
-def gpu_extra(file: Distribution, problem: Problem, setting: Setting) -> str | None:
+def gpu_extra(file: Distribution, problem: Problem, combination: Combination) -> str | None:
     """Return the extra without which a package such as jax would quietly run on the CPU."""
-    family, major = family_of(file.name), setting.line.major
+    family, major = family_of(file.name), combination.line.major
     if not (family and family.gpu_extra and problem.target.gpus and problem.rules.strictness):
         return None
     if family.linux_only and is_windows(problem.target.platform):
         return None  # `on_windows` tells why
     usable = family.gpu_extra_releases and family.gpu_extra_releases.contains(file.version)
-    below = family.plugin and setting.supplied.supplier(family.plugin.format(major=major))
+    below = family.plugin and combination.supplied.supplier(family.plugin.format(major=major))
     is_on_cpu = (below and below.kind == "cpu") or file.name in problem.rules.on_cpu
     if is_on_cpu or (family.loads and not usable):
         return None

@@ -19,7 +19,7 @@ from nab_resolver.types import Incompatibility, IncompatibilityCause, Term
 from cudalock.cuda.constraints import Demand
 from cudalock.evidence.distribution import Distribution
 from cudalock.solve.problem import Strictness
-from cudalock.solve.solution import Edge, Need, Package
+from cudalock.solve.solution import Edge, Need, ReleaseId
 from cudalock.solve.wheels.candidates import NO_EXTRAS, Candidate, Candidates
 from cudalock.solve.wheels.positions import EVERYTHING
 from cudalock.solve.wheels.precedence import Precedence
@@ -224,7 +224,7 @@ class _Provider(BaseProvider[_Node, int]):
             if not package.demand:
                 needs = self._candidates.dependencies(file, package.extras)
             self._ahead.reached(file, needs)
-            self._record(package, version, Package(file.name, file.version), needs)
+            self._record(package, version, ReleaseId(file.name, file.version), needs)
             required = self._required(needs)
             if package.is_tied:
                 own = _Node(package.name)
@@ -383,7 +383,7 @@ class _Provider(BaseProvider[_Node, int]):
         required: dict[_Node, _Range] = {}
         for need in needs:
             self._precedence.meet(need.name)
-            is_supplied = self._candidates.setting.supplied.supplier(need.name)
+            is_supplied = self._candidates.combination.supplied.supplier(need.name)
             bits = EVERYTHING if is_supplied else self._candidates.releases.matching(need)
             nodes = [_Node(need.name)]
             if need.extras:
@@ -401,7 +401,7 @@ class _Provider(BaseProvider[_Node, int]):
     def _beyond(self, need: Need) -> int:
         return 1 << 2 * len(self._candidates.releases.of(need.name))
 
-    def _record(self, node: _Node, position: int, parent: Package, needs: Sequence[Need]) -> None:
+    def _record(self, node: _Node, position: int, parent: ReleaseId, needs: Sequence[Need]) -> None:
         for need in needs:
             by_position = self._edges[need.name].setdefault(node, {})
             by_position.setdefault(position, []).append(Edge(need, parent))

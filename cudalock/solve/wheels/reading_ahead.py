@@ -39,7 +39,7 @@ class ReadingAhead:
     def follow(self, needs: Iterable[Need]) -> None:
         """Follow each need's likeliest path."""
         for need in needs:
-            key = (self._candidates.releases, self._candidates.setting.line.major, need)
+            key = (self._candidates.releases, self._candidates.combination.line.major, need)
             self._store.read_ahead(key, partial(self._explore, need))
 
     def walk(self, first: Iterator[Candidate], then: Iterable[Candidate]) -> Iterator[Candidate]:

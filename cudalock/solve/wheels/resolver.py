@@ -1,4 +1,4 @@
-"""Resolving the wheels of one problem in one setting, into plain data."""
+"""Resolving the wheels of one problem in one combination, into plain data."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from packaging.version import Version
 from cudalock.cuda.evidence import UNKNOWN_TORCH
 from cudalock.cuda.families import alias_of, family_of, is_framework
 from cudalock.evidence.distribution import Distribution
-from cudalock.solve.solution import Choice, Edge, Failure, Need, Package, Result, Solution
+from cudalock.solve.solution import Choice, Edge, Failure, Need, ReleaseId, Result, Solution
 from cudalock.solve.wheels.candidates import NO_EXTRAS, Candidates
 from cudalock.solve.wheels.pubgrub import Unsolved, run_pubgrub
 from cudalock.solve.wheels.reading_ahead import ReadingAhead
@@ -22,12 +22,12 @@ from cudalock.solve.wheels.store import Store
 
 
 def resolve_wheels(candidates: Candidates, store: Store) -> Result:
-    problem, setting = candidates.problem, candidates.setting
+    problem, combination = candidates.problem, candidates.combination
     files = run_pubgrub(candidates, ReadingAhead(candidates, store))
     if isinstance(files, Unsolved):
         return Failure(
             problem=problem,
-            setting=setting,
+            combination=combination,
             conflicts=files.conflicts,
             edges=files.edges,
             gave_up=files.gave_up,
@@ -47,7 +47,7 @@ def resolve_wheels(candidates: Candidates, store: Store) -> Result:
     to_keep_near = (requested | problem.preferences.nearest.keys()) & choices.keys()
     return Solution(
         problem=problem,
-        setting=setting,
+        combination=combination,
         choices=choices,
         edges=edges,
         newer=newer,
@@ -83,7 +83,7 @@ def _edges(candidates: Candidates, files: Mapping[str, Distribution]) -> dict[st
         for extras in dict.fromkeys([NO_EXTRAS, edge.need.extras]):
             if (file.name, extras) not in seen:
                 seen.add((file.name, extras))
-                parent = Package(file.name, file.version)
+                parent = ReleaseId(file.name, file.version)
                 queue += (Edge(need, parent) for need in candidates.dependencies(file, extras))
     return dict(edges)
 

@@ -24,7 +24,7 @@ from cudalock.index.http import CONNECTIONS, Http
 from cudalock.index.pages import Freshness
 from cudalock.index.sources import Sources
 from cudalock.index.vendors import Vendors
-from cudalock.solve.problem import Binary
+from cudalock.solve.problem import VendorWheel
 from cudalock.solve.wheels.releases import ByVersion
 
 
@@ -52,7 +52,7 @@ class Store:
         self._reserved: dict[str, Callable[[], Distribution]] = {}
         self._variants: dict[str, list[Distribution]] = {}
         self._vendors: dict[str, Vendors] = {}
-        self._binaries: dict[Binary, Distribution] = {}
+        self._binaries: dict[VendorWheel, Distribution] = {}
         self._project_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._pool = ThreadPoolExecutor(CONNECTIONS)
         self._started: set[Hashable] = set()
@@ -124,7 +124,7 @@ class Store:
             self._vendors[root] = Vendors(root, self.finder, self._http, self.disk)
         return self._vendors[root]
 
-    def binaries(self, name: str, binaries: Sequence[Binary]) -> list[Distribution]:
+    def vendor_wheels(self, name: str, binaries: Sequence[VendorWheel]) -> list[Distribution]:
         """A project's files from its makers."""
         for binary in (each for each in binaries if each not in self._binaries):
             (file,) = self._wrap(name, [binary.file])
