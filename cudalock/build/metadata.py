@@ -7,13 +7,13 @@ import re
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from cudalock.build.interpreters import find_interpreter
 from cudalock.build.logs import build_failure
 from cudalock.build.uv_settings import uv_command, uv_environment
-from cudalock.build.variables import without_secrets
+from cudalock.core.redaction import redact
 from cudalock.cuda.values import PythonVersion
 from cudalock.files.storage import cache_dir, parse_toml, writable
 from cudalock.index.metadata import Metadata, parse_metadata
@@ -99,3 +99,25 @@ def _metadata_text(output: Path) -> str:
     with zipfile.ZipFile(next(output.glob("*.whl"))) as wheel:  # a backend with no cheaper way
         name = next(n for n in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", n))
         return wheel.read(name).decode(errors="replace")
+
+
+# What it takes to start programs, to reach an index, and to find compilers and libraries.
+_NEEDED = re.compile(
+    r"(?i)PATH|HOME|USER(NAME|PROFILE)?|LOGNAME|SHELL|TERM|TZ|LANG(UAGE)?|LC_\w+|TE?MP(DIR)?"
+    r"|XDG_\w+|SYSTEM(ROOT|DRIVE)|WINDIR|COMSPEC|PATHEXT|(LOCAL)?APPDATA|PROGRAM\w+(\(X86\))?"
+    r"|PROCESSOR_\w+|INCLUDE|LIB|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|\w+_PROXY|UV_\w+|PYTHON\w+"
+    r"|CC|CXX|FC|CPATH|\w*FLAGS|CMAKE_\w+|\w+_(PATH|HOME|ROOT|DIR|ARCH_LIST)|CUDAARCHS|SDKROOT"
+    r"|\w+_VERSION(_FOR_\w+)?"
+)
+_SECRET_NAME = re.compile(r"(?i)token|secret|pass|key|pin|auth|cred|private|client_cert")
+# A setup.py often lists other requirements under a switch such as BUILD_OPS=1.
+_SWITCH = re.compile(r"(?i)[0-9]{0,3}|true|false|yes|no|on|off|cpu|cuda|gpu")
+
+
+def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
+    """Keep the variables that a build needs, and switches. Addresses lose their logins."""
+    return {
+        name: redact(value) if "://" in value else value
+        for name, value in env.items()
+        if (_NEEDED.fullmatch(name) or _SWITCH.fullmatch(value)) and not _SECRET_NAME.search(name)
+    }

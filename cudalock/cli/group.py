@@ -9,8 +9,7 @@ from typing import Any
 
 import click
 
-from cudalock.system.process import interrupt_soon
-from cudalock.system.terminal import prepare_streams
+from cudalock.system.process import interrupt_soon, prepare_streams
 
 # Each is a module here with a click command named `command`. Listing the summaries lets
 # `--help` answer without importing any of them.

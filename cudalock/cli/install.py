@@ -100,7 +100,7 @@ def _download(
 
     It is for another machine, so this one has no say in the target.
     """
-    from cudalock.install.downloading import download
+    from cudalock.install.download import download
 
     target = selected(read_lock(lock_path).select(name), selection)
     refuse_if_broken(target)

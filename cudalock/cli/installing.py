@@ -24,7 +24,7 @@ from cudalock.lock.model import LockedTarget
 from cudalock.lock.parts import Selection, selected
 from cudalock.request.model import Options
 from cudalock.request.options import OPTIONS
-from cudalock.system.terminal import HAS_PSEUDO_TERMINALS
+from cudalock.system.process import HAS_PSEUDO_TERMINALS
 
 prefix_option = click.option(
     "--prefix",

@@ -44,7 +44,7 @@ from cudalock.install.installer import (
 )
 from cudalock.install.prefix import Prefix
 from cudalock.install.status import is_current, witnesses
-from cudalock.install.tracking import index_of
+from cudalock.install.trust import index_of
 from cudalock.request.formats.script import has_metadata
 from cudalock.request.model import Options
 from cudalock.request.options import parse_flags

@@ -11,10 +11,14 @@ from typing import Any
 import click
 
 from cudalock.cli.output import print_findings, print_json, printable
-from cudalock.commands.cluster.gathering import group_hosts, unreached
-from cudalock.commands.cluster.merging import Merged, merge
-from cudalock.commands.cluster.sinfo import gpu_nodes
-from cudalock.commands.cluster.slurm import Answer, SlurmOptions, ask_nodes, parse_minutes
+from cudalock.commands.cluster.answers import Merged, group_hosts, merge, unreached
+from cudalock.commands.cluster.slurm import (
+    Answer,
+    SlurmOptions,
+    ask_nodes,
+    gpu_nodes,
+    parse_minutes,
+)
 from cudalock.core.findings import Finding, Undetermined, bad_input
 from cudalock.host.nodes import compress
 from cudalock.host.profile import describe_cluster, save_cluster

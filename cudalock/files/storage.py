@@ -178,7 +178,7 @@ def write_text(path: Path, text: str) -> None:
 
 def write_files(contents: Mapping[Path, bytes]) -> None:
     """Write files that the user named. A full disk or a signal changes all of them or none."""
-    from cudalock.system.signals import uninterrupted
+    from cudalock.system.locking import uninterrupted
 
     files = {}
     for path, content in contents.items():

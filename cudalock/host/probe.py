@@ -19,7 +19,7 @@ from cudalock.system.process import glibc_version
 
 def probe_host(*, toolkits: bool = False) -> Host:
     """Read this machine. Looking for toolkits may start nvcc, so it is done on request."""
-    from cudalock.host.nvml import read_nvml
+    from cudalock.host.driver import read_nvml
 
     reading = read_nvml()
     return Host(
@@ -35,7 +35,7 @@ def probe_host(*, toolkits: bool = False) -> Host:
 
 def _cuda_order(reading: Reading) -> tuple[Device, ...]:
     """Start CUDA, which is slow, only where its numbering decides which kind of GPU a job gets."""
-    from cudalock.host.libcuda import in_cuda_order
+    from cudalock.host.driver import in_cuda_order
 
     entries = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     has_numbers = any(entry.strip().isdecimal() for entry in entries)

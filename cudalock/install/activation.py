@@ -15,7 +15,6 @@ from cudalock.cuda.building import compiled_for
 from cudalock.cuda.cuda_home import toolchain_variables
 from cudalock.cuda.target import MACHINES
 from cudalock.files.storage import replace_file
-from cudalock.install import toolchain_hook
 from cudalock.install.environment import (
     EARLY_VARIABLES,
     GENERATIONS,
@@ -23,6 +22,7 @@ from cudalock.install.environment import (
     VARIABLES,
     activation_scripts,
 )
+from cudalock.install.hooks import toolchain as toolchain_hook
 from cudalock.install.prefix import Prefix
 from cudalock.lock.model import LockedTarget, Toolchain
 from cudalock.system import leases

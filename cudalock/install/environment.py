@@ -45,7 +45,7 @@ def activated(prefix: Path | str, base_env: Mapping[str, str]) -> dict[str, str]
     else:
         env["VIRTUAL_ENV"] = root
     if os.path.isdir(f"{root}/cuda-compat"):
-        from cudalock.install.compat_hook import library_path
+        from cudalock.install.hooks.compat import library_path
 
         if path := library_path(root, env.pop("LD_LIBRARY_PATH", "")):
             env["LD_LIBRARY_PATH"] = path
@@ -64,7 +64,7 @@ def _set_variables(root: str, env: dict[str, str]) -> bool:
         return False
     import json
 
-    from cudalock.install import toolchain_hook
+    from cudalock.install.hooks import toolchain as toolchain_hook
 
     with open(f"{root}/{VARIABLES}", "rb") as stream:
         settings = json.load(stream)

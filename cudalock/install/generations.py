@@ -24,10 +24,11 @@ from pathlib import Path
 
 from cudalock.core.findings import BadInput, Finding, Undetermined, bad_input
 from cudalock.files.storage import replace_file
-from cudalock.install.environment import CURRENT, GENERATIONS, META
-from cudalock.install.flat import FlatPrefix
+from cudalock.install.conda_layer import installed_packages
+from cudalock.install.environment import CURRENT, GENERATIONS, LATE_VARIABLES, META
+from cudalock.install.manifest import all_distributions, files_of
 from cudalock.install.prefix import Prefix, make_folder
-from cudalock.system.files import HAS_LINKS, is_folder
+from cudalock.system.files import HAS_LINKS, is_folder, remove
 from cudalock.system.leases import Lease, take_lease
 from cudalock.system.locking import exclusive
 
@@ -203,3 +204,29 @@ def _replace_link(path: Path, destination: str) -> None:
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     draft.symlink_to(destination)
     draft.replace(path)
+
+
+_USUAL_PARTS = ("CACHEDIR.TAG", "etc", "include", "lib64", "pyvenv.cfg", "share")
+# These say which other parts there are, and that there is an environment at all.
+_LAST_PARTS = ("bin", "lib", "conda-meta")
+
+
+class FlatPrefix(Prefix):
+    def exists(self) -> bool:
+        has_parts = any(is_folder(self.root / name) for name in _LAST_PARTS)
+        return HAS_LINKS and is_folder(self.meta) and has_parts
+
+    def parts(self) -> list[str]:
+        """Return the folders that packages use. All else in the prefix is the user's, and stays."""
+        files = [file for each in installed_packages(self.root).values() for file in each.files]
+        for _, info in all_distributions(self.root):
+            files += files_of(info, self.root)
+        used = {file.partition("/")[0] for file in files}.union(_USUAL_PARTS)
+        names = [*sorted(used - {META, *_LAST_PARTS}), *_LAST_PARTS]
+        present = set(os.listdir(self.root))
+        return [name for name in names if name in present and not (self.root / name).is_symlink()]
+
+    def _remove_bookkeeping(self) -> None:
+        own = (self.root / LATE_VARIABLES, self.cuda_home, self.leases, self.lease_lock)
+        for path in (*own, self.last_state_file, self.kept_file, self.disposable_mark):
+            remove(path)

@@ -13,10 +13,9 @@ from cudalock.core.findings import Finding, Refused, bad_input, errors
 from cudalock.cuda.target import is_linux
 from cudalock.host.probe import current_platform, probe_host
 from cudalock.install.choosing import choose_target
-from cudalock.install.cleaning import clean, clean_if_free
+from cudalock.install.cleanup import clean, clean_if_free
 from cudalock.install.conda_layer import skipped_scripts
-from cudalock.install.flat import FlatPrefix
-from cudalock.install.generations import Generations
+from cudalock.install.generations import FlatPrefix, Generations
 from cudalock.install.hostfit import check_host
 from cudalock.install.options import InstallOptions
 from cudalock.install.prefix import Prefix

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import shutil
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
-from cudalock.core.findings import BadInput, Finding, Undetermined
+from cudalock.core.findings import BadInput, Finding, Refused, Undetermined
 from cudalock.core.redaction import is_set, redact, server_of
-from cudalock.files.storage import cache_dir, writable
+from cudalock.files.storage import cache_dir, sha256_of, writable
 from cudalock.index.cache import index_cache
 from cudalock.index.condarc import conda_settings
 from cudalock.index.credentials import expanded
-from cudalock.index.files import File, local_path
+from cudalock.index.files import Content, File, local_path
 from cudalock.index.finder import Finder
 from cudalock.index.http import BRIEF, CONNECTIONS, PATIENT, Http
 from cudalock.index.pages import PageCache
 from cudalock.index.sources import Sources
 from cudalock.install.access import Access
-from cudalock.install.fetching import fetch_file, has_file
 from cudalock.install.options import InstallOptions
 from cudalock.lock.model import LockedPackage
 
@@ -180,3 +181,29 @@ def _copies(package: LockedPackage, folder: Path) -> Iterator[Path]:
         names = [package.filename, *(f"{each}/{package.filename}" for each in subdir)]
     if package.source != "path":
         yield from (folder / name for name in reversed(names) if (folder / name).exists())
+
+
+def has_file(place: Path, sha256: str | None) -> bool:
+    if not place.is_file():
+        return False
+    with place.open("rb") as stream:
+        return sha256_of(stream).hex() == sha256
+
+
+def fetch_file(file: File, place: Path, http: Http, progress: Callable[[str], None]) -> None:
+    """A file that is already there, with the right hash, is not fetched again."""
+    if has_file(place, file.sha256):
+        return
+    progress(f"Downloading {file.filename}")
+    file = file._replace(url=http.credentials.learn(file.url))
+    place.parent.mkdir(parents=True, exist_ok=True)
+    draft = place.with_name(f".{place.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        with contextlib.closing(Content(file, http)) as content, draft.open("xb") as stream:
+            if file.sha256 not in (None, content.digest()[0]):
+                message = f"{file.filename} is not the file that was locked"
+                raise Refused(Finding("hash-mismatch", "error", message))
+            shutil.copyfileobj(content.whole(), stream)
+        draft.replace(place)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -16,16 +16,14 @@ from cudalock.lock.model import LockedPackage, LockedTarget
 
 _WRITERS = (
     "activation.py",
-    "compat.py",
-    "compat_hook.py",
-    "hook.py",
+    "hooks/compat.py",
+    "hooks/dlls.py",
+    "hooks/plans.py",
+    "hooks/preload.py",
+    "hooks/toolchain.py",
     "../system/leases.py",
-    "dll_hook.py",
     "windows.py",
-    "windows_activation.py",
-    "preload.py",
     "toolchain.py",
-    "toolchain_hook.py",
 )
 
 

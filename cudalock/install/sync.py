@@ -15,21 +15,19 @@ from cudalock.cuda.target import MACHINES, is_linux, is_windows
 from cudalock.index.sources import Network
 from cudalock.install.access import access_for
 from cudalock.install.activation import write_activation
-from cudalock.install.archives import install_archives
-from cudalock.install.building import Builder
-from cudalock.install.compat import write_compat
+from cudalock.install.builder import Builder
 from cudalock.install.conda_layer import install_layer, run_link_scripts
 from cudalock.install.doubles import check_doubles, check_overwritten
 from cudalock.install.environment import META, VARIABLES, activated, prefix_of
-from cudalock.install.flat import FlatPrefix
+from cudalock.install.generations import FlatPrefix
+from cudalock.install.hooks.plans import write_compat, write_hook
 from cudalock.install.losses import Loss, conda_losses, locked_losses
 from cudalock.install.manifest import walk, write_manifest
 from cudalock.install.mirrors import link_folders, relocated
 from cudalock.install.options import InstallOptions
 from cudalock.install.prefix import Prefix, State
-from cudalock.install.preload import write_hook
 from cudalock.install.records import distributions, normalise
-from cudalock.install.reuse import carry, entangled
+from cudalock.install.reuse import carry, entangled, unshare_text
 from cudalock.install.status import (
     conda_digest,
     has_usable_python,
@@ -38,13 +36,11 @@ from cudalock.install.status import (
     made_from,
     writer_digest,
 )
-from cudalock.install.toolchain import check_toolchain, write_cuda_home
-from cudalock.install.unsharing import unshare_text
+from cudalock.install.toolchain import check_toolchain, install_archives, write_cuda_home
 from cudalock.install.users_files import Signatures, UsersFiles
 from cudalock.install.uv import Uv
 from cudalock.install.wheel_layer import Wheels
-from cudalock.install.windows import missing_build_tools, write_dll_hook
-from cudalock.install.windows_activation import write_windows_activation
+from cudalock.install.windows import missing_build_tools, write_dll_hook, write_windows_activation
 from cudalock.lock.graph import in_dependency_order
 from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.system import layout

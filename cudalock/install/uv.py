@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Collection, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import tomli_w
 
 from cudalock.build.uv_settings import uv_command, uv_environment
-from cudalock.core.findings import CudalockError
+from cudalock.core.findings import CudalockError, Finding, Refused, Undetermined
+from cudalock.core.redaction import redact
 from cudalock.index.sources import Sources
-from cudalock.install.terminal import run_with_bars
-from cudalock.install.uv_failures import explain_failure
 from cudalock.lock.model import LockedPackage
+from cudalock.logs.causes import find_causes
 from cudalock.system import children
+from cudalock.system.children import started
 from cudalock.system.files import secret_file
+from cudalock.system.process import open_terminal
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -93,3 +96,143 @@ class Uv:
             status, output = children.run(command, self.scratch, env)
         if status:
             raise explain_failure(status, output.decode(errors="replace"))
+
+
+_MOST_LINES = 30
+
+# The first row whose pattern is in uv's output applies.
+_CAUSES: list[tuple[str, type[CudalockError], str, str, str]] = [
+    (
+        r"hash mismatch|size mismatch",
+        Refused,
+        "hash-mismatch",
+        "a file is not the one that was locked",
+        "if it was replaced on purpose, lock it again with `cudalock solve --upgrade-package NAME`",
+    ),
+    (
+        r"no space left|disk quota|read-only file system|permission denied \(os error",
+        Undetermined,
+        "system-error",
+        "the packages could not be written",
+        "make room, or choose other folders with --prefix and CUDALOCK_CACHE_DIR",
+    ),
+    (
+        r"build backend returned an error",
+        Refused,
+        "build-failed",
+        "a source package did not build",
+        "install what its build asks for, or lock a release that has a wheel",
+    ),
+    (
+        r"\b40[13] (unauthorized|forbidden)",
+        Undetermined,
+        "network",
+        "the server refused a download",
+        "a lock holds no credentials: set the input's variables, or use ~/.netrc or the keyring",
+    ),
+    (
+        r"network (connectivity is|was) disabled",
+        Undetermined,
+        "network",
+        "a file is not in the cache, and the network may not be used",
+        "install once without --offline",
+    ),
+    (
+        r"failed to (download|fetch)|error sending request|request failed",
+        Undetermined,
+        "network",
+        "a download failed",
+        "check the connection and run the command again",
+    ),
+    (
+        r"failed to build",
+        Refused,
+        "build-failed",
+        "a source package did not build",
+        "lock a release that has a wheel",
+    ),
+]
+
+
+def explain_failure(status: int, output: str) -> CudalockError:
+    text = redact(re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", output).replace("\r", "\n"))
+    start = re.search(r"^\s*(error:|\N{MULTIPLICATION SIGN})", text, re.MULTILINE)
+    lines = [line.strip() for line in text[start.start() if start else 0 :].splitlines()]
+    lines = [line for line in lines if line] or [f"uv ended with status {status}"]
+    words = " ".join(" ".join(lines).split()).lower()
+    if len(lines) > _MOST_LINES:  # a build's log ends with its cause
+        lines = [*lines[:3], "...", *lines[4 - _MOST_LINES :]]
+    detail = "\n".join(lines)
+    for pattern, failure, code, headline, fix in _CAUSES:
+        if re.search(pattern, words):
+            if code == "build-failed":
+                for cause in find_causes([text], "the build")[:1]:
+                    code, fix = cause.finding.code, cause.finding.fix
+                    headline += f": {cause.finding.message}"
+            return failure(Finding(code, "error", f"{headline}\n{detail}", fix))
+    return Refused(Finding("install-failed", "error", f"uv could not install the lock\n{detail}"))
+
+
+# After the bars comes a list of every URL, or an error, which cudalock words itself.
+_ENDINGS = (b"Prepared ", b"Installed ", b"error:", "\N{MULTIPLICATION SIGN}".encode())
+_LINE_START = re.compile(rb"(?<=\n)|(?<=\x1b\[2K)")
+_COLOUR = re.compile(rb"\x1b(\[[0-9;]*m|\[?[0-9;]*$)")
+_CHATTER = re.compile(rb"(\x1b\[2m)?Using C?Python [^\n]*\n")
+_MOST_KEPT = 1 << 20
+
+
+class BarFilter:
+    """Passes uv's output on until the bars end, wherever the reads happen to split it."""
+
+    def __init__(self, show: Callable[[bytes], None]) -> None:
+        self._show = show
+        self._line = b""
+        self._shown = 0
+        self._ended = False
+
+    def feed(self, chunk: bytes) -> None:
+        if self._ended:
+            return
+        output, shown = self._line + chunk, self._shown
+        start = ready = 0
+        for line in _LINE_START.split(output):
+            text = _COLOUR.sub(b"", line).lstrip(b" ")
+            if text.startswith(_ENDINGS):
+                self._ended = True
+                break
+            start += len(line)
+            if not any(ending.startswith(text) for ending in _ENDINGS):
+                ready = start
+        self._line = line
+        self._shown = max(0, max(ready, shown) - (len(output) - len(line)))
+        if ready > shown:
+            self._show(output[shown:ready])
+
+
+def run_with_bars(
+    command: Sequence[str | Path], cwd: Path, env: Mapping[str, str], show: Callable[[bytes], None]
+) -> tuple[int, bytes]:
+    """Run uv, show its progress bars, and return its status and output.
+
+    uv draws bars only on a terminal, so it gets one of its own, as large as the user's.
+    """
+    ours, theirs = open_terminal()
+    kept, bars = bytearray(), BarFilter(show)
+    with (
+        open(ours, "rb", buffering=0) as screen,
+        open(theirs, "wb", buffering=0) as far_end,
+        started(command, cwd, env, far_end) as child,
+    ):
+        far_end.close()  # or the reads would never end
+        while chunk := _read(screen.fileno()):
+            bars.feed(_CHATTER.sub(b"", chunk))
+            kept += chunk
+            del kept[:-_MOST_KEPT]
+    return child.returncode, bytes(kept)
+
+
+def _read(descriptor: int) -> bytes:
+    try:
+        return os.read(descriptor, 65536)
+    except OSError:  # how Linux reports that the other side has closed
+        return b""

@@ -2,8 +2,7 @@
 
 import pytest
 
-from cudalock.commands.cluster.sinfo import Node, count_gpus
-from cudalock.commands.cluster.srun_errors import read_failure
+from cudalock.commands.cluster.slurm import Node, count_gpus, read_failure
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from cudalock.cli.slurm import print_table
-from cudalock.commands.cluster.merging import merge
+from cudalock.commands.cluster.answers import merge
 from cudalock.commands.cluster.slurm import Answer
 from cudalock.host.nodes import compress, expand
 from support.conda import conda_package, python_package

@@ -1,6 +1,6 @@
 import pytest
 
-from cudalock.install.terminal import BarFilter
+from cudalock.install.uv import BarFilter
 
 BARS = (
     b"Using Python\r\n\x1b[37m*\x1b[0m Preparing packages...\r\x1b[2K"

@@ -14,10 +14,9 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
-from cudalock.commands.cluster.sinfo import RESERVED, Node
-from cudalock.commands.cluster.srun_errors import TIMED_OUT, read_failure
+from cudalock.core.findings import Finding, Undetermined
 from cudalock.system.process import own_command
 
 # At once; each is a process on the login node and a job in the queue.
@@ -205,3 +204,163 @@ def _environment() -> dict[str, str]:
 def _text(stream: IO[bytes]) -> str:
     stream.seek(0)
     return stream.read().decode(errors="replace")
+
+
+# The states and their marks are those of node_state_string in Slurm's slurm_protocol_defs.c.
+# A node in any other state is asked, so that Slurm decides about states that are new.
+_OUT_OF_SERVICE = ("down", "drain", "fail", "future", "inval", "unknown", "reboot")
+_MARKS = "*~#!%$@^-+"
+_NOT_RESPONDING, _IN_MAINTENANCE, _REBOOTING = "*", "$", "^"
+
+RESERVED = ("reserved", "maint")
+"""The states in which a node runs only the jobs of a reservation."""
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    partitions: tuple[str, ...]
+    """Those that are up, the default one first."""
+    state: str
+    gpus: int
+
+    def obstacle(self, *, has_reservation: bool) -> str | None:
+        """Why no job can start here, or None if it is worth asking."""
+        word = self.state.rstrip(_MARKS)
+        marks = self.state.removeprefix(word)
+        if word.startswith(_OUT_OF_SERVICE):
+            return word
+        if _NOT_RESPONDING in marks:
+            return "not responding"
+        if _REBOOTING in marks:
+            return "reboot"
+        if _IN_MAINTENANCE in marks:
+            word = "maint"
+        if word in RESERVED and not has_reservation:
+            return word
+        if not self.partitions:
+            return "in no partition that is up"
+        return None
+
+
+class _Row(NamedTuple):
+    """A node in one partition."""
+
+    node: str
+    partition: str
+    availability: str
+    state: str
+    gres: str
+
+
+def gpu_nodes(partition: str) -> list[Node]:
+    """The nodes that have GPUs, by name. An empty `partition` stands for all."""
+    rows_of: dict[str, list[_Row]] = {}
+    for row in _sinfo(partition):
+        rows_of.setdefault(row.node, []).append(row)
+    nodes = []
+    for name, rows in sorted(rows_of.items()):
+        if gpus := count_gpus(rows[0].gres):
+            rows.sort(key=lambda row: not row.partition.endswith("*"))  # the default has a star
+            up = tuple(row.partition.rstrip("*") for row in rows if row.availability == "up")
+            nodes.append(Node(name, up, rows[0].state, gpus))
+    if not nodes:
+        where = f"the partition {partition}" if partition else "this cluster"
+        raise _no_slurm(f"sinfo lists no node with a GPU in {where}", "see `sinfo -o '%P %G'`")
+    return nodes
+
+
+def count_gpus(gres: str) -> int:
+    """Add up the GPUs in a list of `name[:type][:no_consume][:count][(sockets)]`."""
+    total = 0
+    for resource in re.sub(r"\([^)]*\)", "", gres).split(","):
+        fields = resource.strip().split(":")
+        if fields[0] != "gpu":
+            continue
+        if count := re.fullmatch(r"([0-9]+)([Kk]?)", fields[-1]):
+            total += int(count[1]) * (1024 if count[2] else 1)
+        else:
+            total += 1
+    return total
+
+
+def _sinfo(partition: str) -> list[_Row]:
+    command = ["sinfo", "--noheader", "--Node", "--format=%N|%P|%a|%T|%G"]
+    if partition:
+        command.append(f"--partition={partition}")
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120
+        )
+    except (FileNotFoundError, subprocess.TimeoutExpired) as error:
+        problem = "is not on PATH" if isinstance(error, FileNotFoundError) else "does not answer"
+        raise _no_slurm(f"Slurm's sinfo {problem}", "run this on a cluster's login node") from None
+    if done.returncode:
+        raise _no_slurm(f"sinfo failed: {done.stderr.strip()}", "")
+    lines = (line.split("|") for line in done.stdout.splitlines())
+    return [_Row(*fields) for fields in lines if len(fields) == len(_Row._fields)]
+
+
+def _no_slurm(message: str, fix: str) -> Undetermined:
+    return Undetermined(Finding("no-slurm", "error", message, fix))
+
+
+_NO_ALLOCATION = "Unable to allocate resources: "
+_BUSY = (
+    "Requested nodes are busy",
+    "Immediate execution impossible",
+    "Job can not start immediately",
+    "Requested reservation is in use",
+)
+# srun prints one of these and queues the job all the same. When its wait is over, it says "busy".
+_BLOCKED_BY_PARTITION = (
+    "Requested partition configuration not available now",
+    "Requested node configuration is not available",
+    "Partition in DOWN state",
+)
+_BLOCKED_IN_ANY_PARTITION = (
+    "Required node not available",
+    "Requested reservation not usable now",
+    "Job is in held state",
+)
+_LONGEST_REASON = 200
+
+
+class Failure(NamedTuple):
+    reason: str
+    fix: str = ""
+    refused: bool = False
+    """Waiting does not help, but another partition may take the job."""
+
+
+TIMED_OUT = Failure("no answer within the time limit", "give the jobs a longer --time")
+_QUEUED = Failure("still queued", "try again later, or with a longer --wait")
+_CHANGE_THE_JOB = "a job may need another --account, --gres, --time or --srun-option"
+
+
+def read_failure(errors: str, status: int) -> Failure:
+    """Explain an srun that ended with this status and this on stderr."""
+    if "TIME LIMIT" in errors:
+        return TIMED_OUT
+    lines = [line for line in errors.splitlines() if line.strip()]
+    if _NO_ALLOCATION in errors:
+        return _not_allocated(lines)
+    if re.search(r"Job allocation [0-9]+ has been revoked", errors):
+        return Failure("the job was cancelled", "try again later")
+    telling = [line for line in lines if not re.search(r"task 0: Exit|job [0-9]+ ", line)]
+    if not telling:
+        return Failure(f"srun ended with status {status}")
+    return Failure(telling[-1][:_LONGEST_REASON])
+
+
+def _not_allocated(lines: list[str]) -> Failure:
+    messages = [re.sub(rf"^srun: (error: )?({_NO_ALLOCATION})?", "", line) for line in lines]
+    for message in messages:
+        if message.startswith(_BLOCKED_BY_PARTITION):
+            return Failure(message, _CHANGE_THE_JOB, refused=True)
+        if message.startswith(_BLOCKED_IN_ANY_PARTITION):
+            return Failure(message, "see `sinfo --list-reasons` and `sinfo --reservation`")
+    if any(message.startswith(_BUSY) for message in messages):
+        return _QUEUED
+    # A site's own rules are explained in the lines before Slurm's.
+    return Failure("; ".join(messages)[:_LONGEST_REASON], _CHANGE_THE_JOB, refused=True)

@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from cudalock.build.conda_python import python_records, save_records
-from cudalock.core.findings import CudalockError, Finding
+from cudalock.core.findings import CudalockError, Finding, Refused
+from cudalock.cuda.target import Target
 from cudalock.files.containment import check_destination
 from cudalock.index.files import File
 from cudalock.index.git import Repository
 from cudalock.index.source_metadata import sdist_metadata, tree_metadata
-from cudalock.index.sources import Network
+from cudalock.index.sources import Network, Sources
 from cudalock.install.access import Access, access_for
-from cudalock.install.archives import file_of
-from cudalock.install.build_tools import build_tools
-from cudalock.install.fetching import fetch_file
-from cudalock.install.mirrors import relocated
+from cudalock.install.mirrors import fetch_file, relocated
 from cudalock.install.options import InstallOptions
+from cudalock.install.toolchain import file_of
 from cudalock.lock.model import LockedPackage, LockedTarget
+from cudalock.solve.build_requirements import build_problem
+from cudalock.solve.explain.refusal import diagnose
+from cudalock.solve.pipeline import solve
+from cudalock.solve.session import Session
+from cudalock.solve.solution import Failure
 from cudalock.system.files import remove
 
 _AT_ONCE = 4
@@ -112,3 +116,11 @@ def _fetch_all(files: dict[Path, File], access: Access, options: InstallOptions)
 
     with ThreadPoolExecutor(_AT_ONCE) as pool, contextlib.closing(access.http()) as http:
         list(pool.map(fetch, files))
+
+
+def build_tools(requires: Sequence[str], target: Target, sources: Sources) -> list[File]:
+    with Session(sources) as session:
+        result = solve(session, build_problem(requires, target))
+        if isinstance(result, Failure):
+            raise Refused(diagnose(session, result).finding)
+        return [each.file for each in result.choices.values()]

@@ -22,12 +22,19 @@ from cudalock.index.git import Repository
 from cudalock.index.http import Http
 from cudalock.index.trees import content_fingerprint
 from cudalock.install.access import Access
-from cudalock.install.build_cache import Built, builds_folder, find_build, store_build
-from cudalock.install.build_inputs import digest_of, executables, inputs_of, words_of
+from cudalock.install.build_cache import (
+    Built,
+    builds_folder,
+    digest_of,
+    executables,
+    find_build,
+    inputs_of,
+    store_build,
+    words_of,
+)
 from cudalock.install.environment import activated, prefix_of
-from cudalock.install.fetching import fetch_file
 from cudalock.install.manifest import read_json
-from cudalock.install.mirrors import relocated
+from cudalock.install.mirrors import fetch_file, relocated
 from cudalock.install.options import InstallOptions
 from cudalock.install.prefix import Prefix, make_folder
 from cudalock.install.reuse import replace_path

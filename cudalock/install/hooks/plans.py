@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import mmap
 import os
 import posixpath
 import re
@@ -13,6 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from cudalock.binary.dynamic import Dynamic, read_dynamic
+from cudalock.core.findings import Finding, Refused
+from cudalock.cuda import compat
 from cudalock.cuda.compat import lifted
 from cudalock.cuda.compilers import spare_ptxas
 from cudalock.cuda.evidence import Evidence
@@ -21,6 +24,7 @@ from cudalock.cuda.library_names import is_shared_library
 from cudalock.cuda.target import Target
 from cudalock.files.storage import replace_file
 from cudalock.install.conda_layer import installed_packages
+from cudalock.install.hooks import compat as compat_hook
 from cudalock.install.records import distributions, normalise, owned_files
 from cudalock.lock.model import LockedTarget
 from cudalock.system.files import relative
@@ -48,7 +52,7 @@ def write_hook(root: Path, site: Path, target: LockedTarget) -> None:
     for stale in (trigger, module, *site.glob(f"__pycache__/{MODULE}.*")):
         stale.unlink(missing_ok=True)
     if plan["modules"] or variables:
-        source = Path(__file__).with_name("hook.py").read_text(encoding="utf-8")
+        source = Path(__file__).with_name("preload.py").read_text(encoding="utf-8")
         replace_file(module, f"{source}\n\ninstall({json.dumps(plan, indent=1)})\n".encode())
         replace_file(trigger, f"import {MODULE}\n".encode())
 
@@ -216,3 +220,40 @@ def _import_roots(files: Sequence[str]) -> list[str]:
             prefixes = ("/".join(parts[:end]) for end in range(1, len(parts)))
             roots.add(next((each for each in prefixes if each in packages), match[1]))
     return sorted(root.replace("/", ".") for root in roots if not root.endswith("__init__"))
+
+
+_MODULE = "_cudalock_compat"
+_NOTE = re.compile(rb'\{"format":1,"CUDA version":[^{}]{1,500}\}')
+
+
+def write_compat(target: LockedTarget, root: Path, site: Path) -> None:
+    """Write its rules and its hook. Refuses a library that does not lift the lock's driver."""
+    package = next((each for each in target.conda_layer if each.name == compat.PACKAGE), None)
+    if package is None:
+        return
+    note = _read_note(root / compat_hook.FOLDER / "libcuda.so.1")
+    own_branch = int(package.version.partition(".")[0])
+    branches = [each for each in note.get("driver", ()) if each < own_branch]
+    release, driver = compat.release_in([package.evidence]), target.solved_for.driver
+    if release and driver and release.lifts(driver) and driver.version.branch not in branches:
+        message = f"{package.name} {package.version} does not list {driver}, as cudalock expected"
+        raise Refused(Finding("cuda-compat", "error", message, "solve without `cuda-compat`"))
+    oldest = compat.lowest_gpu(own_branch)
+    rules = (branches, note.get("device", ()), [oldest.major * 10 + oldest.minor])
+    lines = (" ".join(map(str, each)) for each in rules)
+    replace_file(root / compat_hook.RULES, "".join(f"{line}\n" for line in lines).encode())
+    source = Path(compat_hook.__file__).read_text(encoding="utf-8")
+    here = "os.path.dirname(os.path.realpath(__file__))"
+    call = f"load(os.path.normpath(os.path.join({here}, {os.path.relpath(root, site)!r})))"
+    replace_file(site / f"{_MODULE}.py", f"{source}\n\n{call}\n".encode())
+    replace_file(site / f"{_MODULE}.pth", f"import {_MODULE}\n".encode())
+
+
+def _read_note(library: Path) -> dict[str, list[int]]:
+    """Empty for a release from before the library had one."""
+    with (
+        library.open("rb") as stream,
+        mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        match = _NOTE.search(data)
+        return dict(json.loads(match[0])) if match else {}

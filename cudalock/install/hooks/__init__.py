@@ -1,0 +1,1 @@
+"""The start-up hooks of an environment's Python."""
