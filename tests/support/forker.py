@@ -45,7 +45,7 @@ def _serve():
     from cudalock.cuda.tables import table
 
     late = ["install.sync", "solve.conda.resolver", "index.session"]
-    for name in [*(f"cli.{each}" for each in COMMANDS), *late, "host.nvml"]:
+    for name in [*(f"cli.{each}" for each in COMMANDS), *late, "host.driver"]:
         importlib.import_module(f"cudalock.{name}")
     for name in ("filelock", "tomli_w", "yaml"):
         importlib.import_module(name)
