@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cudalock.core.findings import BadInput, Finding, Refused, by_severity
+from packaging.version import Version
+
+from cudalock.core.findings import BadInput, Finding, Refused, by_severity, errors
 from cudalock.files.storage import is_stream
 from cudalock.host.model import Device, Host
 from cudalock.host.nodes import compress
@@ -16,8 +18,9 @@ from cudalock.install.choosing import choose_target
 from cudalock.install.hostfit import check_host
 from cudalock.lock.file import NewerLock, read_lock
 from cudalock.lock.integrity import edits, flaws
-from cudalock.lock.model import Lock, LockedTarget
-from cudalock.request.digest import input_hash, read_as_written
+from cudalock.lock.model import DEFAULT_TARGET, Lock, LockedTarget
+from cudalock.request.digest import has_hash, read_as_written
+from cudalock.request.local_projects import folder_of
 from cudalock.request.model import Options, Request
 from cudalock.request.options import parse_flags
 from cudalock.request.sent_variables import variables_sent, written_addresses
@@ -28,6 +31,7 @@ _SOLVE = "run `cudalock solve`, and commit the lock"
 def check(
     lock_path: Path, name: str | None, hosts: Sequence[Host], env: Mapping[str, str]
 ) -> list[Finding]:
+    """Check that a lock, or one named target, is whole and fresh, and that it fits some hosts."""
     try:
         lock = read_lock(lock_path)
     except NewerLock:
@@ -39,8 +43,8 @@ def check(
     findings = [finding for target in targets for finding in _of_target(target, lock_path.parent)]
     for host in hosts:
         where = f"on {compress(host.nodes, 40)}, " if host.nodes else ""
-        found = _on_host(Lock(tuple(targets)), host, env)
-        findings += [replace(each, message=where + each.message) for each in found]
+        for finding in _on_host(Lock(tuple(targets)), host, env):
+            findings.append(replace(finding, message=where + finding.message))
     return by_severity(findings)
 
 
@@ -50,8 +54,8 @@ def named_hosts(flags: Options, lock_path: Path) -> list[Host]:
         return []
     from cudalock.solve.targets import choose_target as describe
 
-    machines = [each.solved_for for each in read_lock(lock_path).targets]
-    locked = max(machines, key=lambda each: bool(each.gpus))
+    machines = [target.solved_for for target in read_lock(lock_path).targets]
+    locked = max(machines, key=lambda machine: bool(machine.gpus))
     if flags.gpus and not locked.gpus:
         message = "the lock is for the CPU alone, so nothing in it was chosen for a GPU"
         fix = "add a target: cudalock solve --target gpu --gpu NAME --driver VERSION"
@@ -87,7 +91,8 @@ def stale_warnings(target: LockedTarget, folder: Path) -> list[Finding]:
 
 
 def _as_warnings(findings: Iterable[Finding]) -> list[Finding]:
-    return [replace(found, severity="warning", fix="run `cudalock solve`") for found in findings]
+    fix = "run `cudalock solve`"
+    return [replace(error, severity="warning", fix=fix) for error in errors(findings)]
 
 
 def _broken(target: LockedTarget, signs: Iterable[str]) -> Finding:
@@ -96,27 +101,112 @@ def _broken(target: LockedTarget, signs: Iterable[str]) -> Finding:
 
 
 def _staleness(target: LockedTarget, folder: Path) -> Iterator[Finding]:
-    inputs, flags = [folder / each for each in target.inputs], parse_flags(target.flags)
+    """Hold a target against its inputs as they are now."""
+    inputs = [folder / name for name in target.inputs]
     if gone := next((path for path in inputs if not path.exists()), None):
         yield Finding("stale-lock", "error", f"the lock's input {gone} is gone", _SOLVE)
         return
-    is_legacy = target.contents_hash is None
-    request = read_as_written(inputs, flags, folder, legacy=is_legacy)
-    headline = f"{', '.join(target.inputs)} has changed since {target.name} was solved"
-    sent = variables_sent(written_addresses(request), target.servers)
-    hashes = (input_hash(request, with_computed=choice) for choice in (True, False))
-    if target.request_hash not in hashes:
-        lines = _changed_lines(target, request) if request.is_quotable else []
-        if len(request.paths) > len(inputs):
-            headline = headline.replace(" has changed", ", or a file that it includes, has changed")
-        elif not lines and request.preferred_python and "pyproject.toml" in target.inputs:
-            headline = headline.replace(" has changed", " or .python-version has changed")
-        yield Finding("stale-lock", "error", "\n".join([headline, *lines[:8]]), _SOLVE)
-    elif not is_legacy and (new := sorted(sent.difference(target.sends))):
-        lines = [f"it now sends the variable {each}" for each in new]
-        yield Finding("stale-lock", "error", "\n".join([headline, *lines]), _SOLVE)
+    request = read_as_written(inputs, parse_flags(target.flags), folder)
+    if not has_hash(request, target.request_hash):
+        if _can_have_hash(target, request) or not _records_agree(target, request):
+            yield _changed_input(target, request)
+            return
+        message = f"{target.name} is from cudalock's first release, which read less of an input"
+        message += "\nits requirements and its machine are the input's; options were not compared"
+        yield Finding("stale-lock", "note", message, _SOLVE)
+    if variables := _new_variables(target, request):
+        yield _stale(target, [f"it now sends the variable {name}" for name in variables])
     elif signs := list(_differences(target, request, folder)):
         yield _broken(target, signs)
+
+
+def _stale(target: LockedTarget, lines: Sequence[str], others: str = "") -> Finding:
+    headline = f"{', '.join(target.inputs)}{others} has changed since {target.name} was solved"
+    return Finding("stale-lock", "error", "\n".join([headline, *lines]), _SOLVE)
+
+
+def _changed_input(target: LockedTarget, request: Request) -> Finding:
+    lines = _changed_lines(target, request) if request.is_quotable else []
+    others = ""
+    if len(request.paths) > len(target.inputs):
+        others = ", or a file that it includes,"
+    elif not lines and request.preferred_python and "pyproject.toml" in target.inputs:
+        others = " or .python-version"
+    return _stale(target, lines[:8], others)
+
+
+def _changed_lines(target: LockedTarget, request: Request) -> list[str]:
+    now = set(request.lines)
+    before = {line for line in target.requested if " @ " not in line}
+    placed = {str(direct) for direct in request.direct if direct.is_project}
+    added = [f"+ {line}" for line in sorted(now - before - placed) if "/" not in line]
+    return added + [f"- {line}" for line in sorted(before - now)]
+
+
+def _new_variables(target: LockedTarget, request: Request) -> list[str]:
+    if target.contents_hash is None:  # the first release did not record them
+        return []
+    sent = variables_sent(written_addresses(request), target.servers)
+    return sorted(sent.difference(target.sends))
+
+
+def _can_have_hash(target: LockedTarget, request: Request) -> bool:
+    """Tell whether an unchanged input would give the hash that the lock has.
+
+    The first release, which wrote no `contents-hash`, passed over some of a TOML file's tables, a
+    local project's sources, selectors on Python, variables in addresses and lines to translate.
+    """
+    if target.contents_hash is not None:
+        return True
+    has_tables = any(path.suffix == ".toml" for path in request.paths)
+    has_variables = any("${" in address for address in written_addresses(request))
+    return not (has_tables or has_variables or request.reserved or request.pythons or request.notes)
+
+
+def _records_agree(target: LockedTarget, request: Request) -> bool:
+    """Tell whether the requirements, parts, versions and machine of a target are the input's."""
+    is_for_input = target.name != DEFAULT_TARGET or _is_solved_for(target, request)
+    has_parts = request.parts == tuple(part for part, _ in target.parts)
+    return is_for_input and has_parts and _has_lines(target, request) and _obeys(target, request)
+
+
+def _has_lines(target: LockedTarget, request: Request) -> bool:
+    """Tell whether a target was solved for just these lines. A lock gives each place a name."""
+    recorded = {line.partition(" @ ")[2] or line for line in target.requested}
+    asked = {line.partition(" @ ")[2] or line for line in request.lines}
+    return asked <= recorded and len(recorded - asked) == len(request.unread)
+
+
+def _obeys(target: LockedTarget, request: Request) -> bool:
+    """Tell whether the locked wheels keep to the constraints, hashes, places and exclusions."""
+    locked = {package.name: package for package in target.wheel_layer}
+    for line in (*request.wanted, *request.constraints, *request.overrides):
+        package = locked.get(line.name)
+        if package is None or line.requirement.marker or line.platforms is not None:
+            continue
+        digests = {digest for digest in line.hashes if ":" not in digest}
+        if digests and package.sha256 not in digests:
+            return False
+        if not line.requirement.specifier.contains(Version(package.version), prereleases=True):
+            return False
+    from_indexes = {name for name in locked if locked[name].source in ("wheel", "sdist")}
+    placed = [*request.members, *(direct for direct in request.reserved if not direct.marker)]
+    trees = {direct.name for direct in placed if direct.is_git or folder_of(direct)}
+    return request.excluded.isdisjoint(locked) and from_indexes.isdisjoint(trees)
+
+
+def _is_solved_for(target: LockedTarget, request: Request) -> bool:
+    """Tell whether a target's machine is the one that the input names, as far as it names one."""
+    machine = target.solved_for
+    options = request.for_platform(machine.platform).options
+    if options.python and not options.python.contains(str(machine.python)):
+        return False
+    capabilities = {gpu.capability for gpu in machine.gpus}
+    if options.gpus is not None and {gpu.capability for gpu in options.gpus} != capabilities:
+        return False
+    if options.driver and machine.driver and options.driver != machine.driver.version:
+        return False
+    return options.platform in (None, machine.platform) and options.glibc in (None, machine.glibc)
 
 
 def _differences(target: LockedTarget, request: Request, folder: Path) -> Iterator[str]:
@@ -125,18 +215,11 @@ def _differences(target: LockedTarget, request: Request, folder: Path) -> Iterat
         yield f"its variable {name} is not the input's"
     locked = {(folder / str(p.path)).resolve() for p in target.packages if p.source == "path"}
     for direct in request.direct:
-        path = (
-            None if direct.is_git or direct.marker or direct.platforms else local_path(direct.url)
-        )
+        if direct.is_git or direct.marker or direct.platforms:
+            continue
+        path = local_path(direct.url)
         if path and path.is_dir() and (path / (direct.subdirectory or "")).resolve() not in locked:
             yield f"it does not install the folder {direct.written}"
-
-
-def _changed_lines(target: LockedTarget, request: Request) -> list[str]:
-    now, before = set(request.lines), {line for line in target.requested if " @ " not in line}
-    placed = {str(each) for each in request.direct if each.is_project}
-    added = [f"+ {line}" for line in sorted(now - before - placed) if "/" not in line]
-    return added + [f"- {line}" for line in sorted(before - now)]
 
 
 def _on_host(lock: Lock, host: Host, env: Mapping[str, str]) -> list[Finding]:

@@ -58,8 +58,10 @@ def access_for(target: LockedTarget, lock_dir: Path, options: InstallOptions) ->
 
     def is_allowed(address: str) -> bool:
         is_recorded = variables_sent([address], servers) <= set(target.sends)
-        is_legacy = target.contents_hash is None
-        return server_of(address) in servers and (is_recorded or is_legacy) and is_set(address)
+        records_nothing = target.contents_hash is None
+        return (
+            server_of(address) in servers and (is_recorded or records_nothing) and is_set(address)
+        )
 
     def is_usable(source: Source) -> bool:
         if source.scope == "project" and not source.is_local:

@@ -21,21 +21,20 @@ def read_as_written(
     flags: Options,
     project: Path | None = None,
     *,
-    legacy: bool = False,
     files: Snapshot | None = None,
 ) -> Request:
     """Read inputs with no network, no credentials, and no flags but those that choose lines."""
     reading = Options(
         extras=flags.extras, groups=flags.groups, project=flags.project, ecosystem=flags.ecosystem
     )
-    return read_request(paths, reading, secrets=False, legacy=legacy, project=project, files=files)
+    return read_request(paths, reading, secrets=False, project=project, files=files)
 
 
 def input_hash(request: Request, *, with_computed: bool = True) -> str:
     """Return a hash of what a request means.
 
     Of a request from `read_as_written`. Order, comments, mirrors and logins do not count.
-    The locks of cudalock 0.1 have the hash without `computed_needs`.
+    Released locks have the hash without `computed_needs`.
     """
     more = [*_settings(request.options), *_local_needs(request, request.direct)]
     more += _placements(request)
@@ -51,9 +50,9 @@ def input_hash(request: Request, *, with_computed: bool = True) -> str:
     return hashlib.sha256("\n".join([digest, *sorted(more)]).encode()).hexdigest()
 
 
-def legacy_hash(paths: Sequence[Path], flags: Options, project: Path | None) -> str:
-    """The hash as cudalock 0.1 made it, which read less of its inputs."""
-    return input_hash(read_as_written(paths, flags, project, legacy=True), with_computed=False)
+def has_hash(request: Request, recorded: str) -> bool:
+    """Tell whether a lock's `request-hash` is that of a request from `read_as_written`."""
+    return any(input_hash(request, with_computed=choice) == recorded for choice in (True, False))
 
 
 def _settings(options: Options) -> Iterator[str]:

@@ -61,8 +61,6 @@ class Gathered:
     secrets: bool = True
     """Whether variables must be set, and remote files are fetched."""
     isolated: bool = False
-    legacy: bool = False
-    """Read only what cudalock 0.1 read, to tell whether one of its locks is fresh."""
     fetch: Callable[[str, str], str] | None = None
     """Gives the text of a remote file, from its address and the origin of its line."""
     roots: list[Path] | None = None

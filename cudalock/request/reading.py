@@ -60,7 +60,6 @@ class _Parts:
     pythons: list[tuple[SpecifierSet, frozenset[str]]] = field(default_factory=list)
     origins: list[Source] = field(default_factory=list)
     nvcc: bool = False
-    legacy: bool = False
     settings: list[Setting] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
 
@@ -70,7 +69,6 @@ def read_request(
     flags: Options,
     *,
     secrets: bool = True,
-    legacy: bool = False,
     project: Path | None = None,
     fetch: Callable[[str, str], str] | None = None,
     files: Snapshot | None = None,
@@ -93,7 +91,6 @@ def read_request(
             left_out=chosen.left_out or (),
             secrets=secrets,
             isolated=bool(chosen.isolated),
-            legacy=legacy,
             fetch=fetch,
             roots=roots,
             foreign_files=foreign,
@@ -109,7 +106,7 @@ def read_request(
             gathered = gathered_for(chosen)
         _check_offered(gathered)
         request = understand(gathered, flags)
-    if not legacy and (series := python_version(paths[0].parent)):
+    if series := python_version(paths[0].parent):
         request = replace(request, preferred_python=parse_python(series.value, Path()))
     may_be_empty = all(map(is_script, paths)) or request.parts
     if not (request.lines or request.unread or may_be_empty):
@@ -123,14 +120,12 @@ def understand(gathered: Gathered, flags: Options) -> Request:
     """Turn gathered lines and options into a request."""
     given = flags.over(parse_options(gathered.settings))
     entries, changes = thaw(gathered.entries)
-    if not gathered.legacy:
-        entries, translated = translate(entries, given, flags)
-        changes += translated
-    parts = _Parts(settings=list(gathered.settings), legacy=gathered.legacy)
+    entries, translated = translate(entries, given, flags)
+    changes += translated
+    parts = _Parts(settings=list(gathered.settings))
     for entry in entries:
         _add(entry, parts, flags, given.ecosystem)
-    if not gathered.legacy:
-        _add_local_sources(parts, gathered)
+    _add_local_sources(parts, gathered)
     options = flags.over(parse_options(parts.settings))
     conda, notes = _place_channels(parts.conda, flags)
     return Request(
@@ -266,9 +261,9 @@ def _set_python(bounds: str, entry: Entry, parts: _Parts) -> None:
     if not bounds:
         return
     setting = Setting("--python", bounds, entry.origin, entry.folder)
-    if entry.platforms is not None and not parts.legacy:
+    if entry.platforms is not None:
         parts.pythons.append((parse_options([setting]).python or SpecifierSet(), entry.platforms))
-    elif any(each.startswith("linux") for each in entry.platforms or ["linux"]):
+    else:
         parts.settings.append(setting)
 
 

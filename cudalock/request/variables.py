@@ -31,7 +31,7 @@ def filled_entry(entry: Entry, gathered: Gathered) -> Entry | None:
     if gathered.secrets:
         return replace(entry, text=_expanded(entry.text, entry.origin), template=entry.text)
     text = _LOGIN_WITH_VARIABLE.sub("", entry.text)
-    if not gathered.legacy and _is_address(entry.text):
+    if _is_address(entry.text):
         if _VARIABLE.search(text):
             gathered.unread.append(entry.text)
             return None
@@ -48,7 +48,7 @@ def filled_setting(setting: Setting, gathered: Gathered, *, is_include: bool) ->
     if gathered.secrets:
         value = _expanded(setting.value, setting.origin)
         return setting if names_place and is_remote(value) else replace(setting, value=value)
-    if names_place and not gathered.legacy and _is_address(setting.value):
+    if names_place and _is_address(setting.value):
         return setting
     gathered.has_variables |= is_include
     return replace(setting, value=_blanked(setting.value)) if is_include else None

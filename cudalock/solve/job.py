@@ -12,7 +12,7 @@ from cudalock.core.findings import Finding
 from cudalock.files.snapshot import Snapshot
 from cudalock.lock.foreign import ForeignLock
 from cudalock.lock.model import LockedTarget
-from cudalock.request.digest import legacy_hash, read_as_written
+from cudalock.request.digest import has_hash, read_as_written
 from cudalock.request.discovery import find_input
 from cudalock.request.model import Options, Request
 from cudalock.request.options import lasting_flags, parse_flags
@@ -93,10 +93,10 @@ def completed(job: Job, model: LockedTarget | None) -> tuple[Job, list[Finding]]
 def trusted_before(job: Job, previous: LockedTarget) -> list[str]:
     """The names that an earlier `--trust` flag gave, and that this run does not."""
     names = set(previous.trusted_by_flag)
-    is_legacy = previous.contents_hash is None and bool(previous.trusted)
-    if is_legacy and previous.request_hash == legacy_hash(job.inputs, job.flags, job.project):
-        # cudalock 0.1 did not record where trust came from, and counted CPU builds too.
-        on_cpu = {each.name for each in previous.packages if each.evidence.kind == "cpu"}
-        written = job.as_written().options.trusted or ()
-        names = set(previous.trusted) - on_cpu - set(written)
+    if previous.contents_hash is None and previous.trusted:
+        # The first release did not record where trust came from, and counted CPU builds too.
+        request = job.as_written()
+        if has_hash(request, previous.request_hash):
+            on_cpu = {p.name for p in previous.packages if p.evidence.kind == "cpu"}
+            names = set(previous.trusted) - on_cpu - set(request.options.trusted or ())
     return sorted(names.difference(job.flags.trusted or ()))

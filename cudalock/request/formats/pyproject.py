@@ -108,7 +108,7 @@ class _Project:
         self._sources = _by_name(uv.get("sources", {}))
         self._root_folder = workspace_root(path.parent.resolve())
         self._root = self
-        if self._root_folder != path.parent.resolve() and not (gathered.legacy or self._is_script):
+        if self._root_folder != path.parent.resolve() and not self._is_script:
             root = Path(relative(self._root_folder / "pyproject.toml"))
             outer = replace(outer, folder=root.parent)
             self._root = _opened(root, outer, gathered)
@@ -121,10 +121,10 @@ class _Project:
             yield self._entry(f"python{python.strip()}", "python")
         for project in dict.fromkeys([self, self._root]):
             gathered.seen.add((os.path.realpath(project._path), self._outer.role))
-            yield from project._uv.items(legacy=gathered.legacy)
+            yield from project._uv.items()
         for flag, row in sources_in_order(self._document):
             yield replace(self._uv.index(row, flag), tool="Poetry", key="source")
-        table = None if gathered.legacy else self._document.get("tool", {}).get("cudalock")
+        table = self._document.get("tool", {}).get("cudalock")
         yield from tool_items(table or {}, self._outer, self._origin)
         gathered.name = gathered.name or self._project.get("name")
         is_whole = gathered.whole_project or (table is not None and table.get("project", True))
@@ -132,7 +132,7 @@ class _Project:
             yield from self._whole()
         else:
             yield from self._chosen()
-        if not (gathered.legacy or self._is_script):
+        if not self._is_script:
             yield from self.members()
 
     def _chosen(self) -> Iterator[Entry]:
@@ -276,7 +276,7 @@ class _Project:
         name = canonicalize_name(head[1])
         owner = self if name in self._sources else self._root
         sources = owner._sources.get(name, [])
-        if not sources and name in self._members and "@" not in line and not self._gathered.legacy:
+        if not sources and name in self._members and "@" not in line:
             sources = {"workspace": True}
         sources = [sources] if isinstance(sources, dict) else sources
         chosen = {"extra": extras, "group": groups}

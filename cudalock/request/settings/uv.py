@@ -61,15 +61,6 @@ _NOT_APPLIED = {
     "no-deps": "every package's requirements are locked",
 }
 _AS_HERE = ("first-index", "highest", "auto")  # values that mean what cudalock does anyway
-_READ_BY_FIRST_RELEASE = [
-    "index",
-    "index-url",
-    "extra-index-url",
-    "find-links",
-    "exclude-newer",
-    "constraint-dependencies",
-    "override-dependencies",
-]
 # For each variable's key, what parts its values; None where it has one.
 _VARIABLES = {
     **dict.fromkeys(("index-url", "exclude-newer", "keyring-provider", "prerelease")),
@@ -91,15 +82,12 @@ class UvTable:
     """Where a key, or a value, is written."""
     on_machine: bool = False
 
-    def items(self, *, legacy: bool = False) -> Iterator[Item]:
+    def items(self) -> Iterator[Item]:
         """Yield the settings, weakest first.
 
         Of two values for one setting the later counts, so the table `pip` comes last.
         """
-        values = self.values
-        if legacy:
-            values = {key: values[key] for key in _READ_BY_FIRST_RELEASE if key in values}
-        for table in (values, values.get("pip", {})):
+        for table in (self.values, self.values.get("pip", {})):
             for key, value in table.items():
                 yield from self._item(key, value)
             yield from self._indexes(table.get("index", ()))
