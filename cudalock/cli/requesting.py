@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from cudalock.request.model import Options
-from cudalock.request.options import OPTIONS, SHORT_FLAGS, Setting, parse_options
+from cudalock.request.options import OPTIONS, SHORT_FLAGS, GivenOption, parse_options
 
 # The headings of a long help text. An option that is under none of them comes first.
 _SECTIONS = {
@@ -64,5 +64,5 @@ def flags_of(given: dict[str, Any]) -> Options:
             values = list(value)
         else:
             values = [] if value is None else [value]
-        settings += [Setting(flag, each, "", Path()) for each in values]
+        settings += [GivenOption(flag, each, "", Path()) for each in values]
     return parse_options(settings)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from cudalock.core.findings import Finding, bad_input
 from cudalock.files.snapshot import Snapshot
-from cudalock.request.options import Setting
+from cudalock.request.options import GivenOption
 
 Ecosystem = Literal["wheels", "conda"]
 Role = Literal["wanted", "constraint", "override", "excluded", "reserved", "member"]
@@ -31,7 +31,7 @@ class Entry:
     editable: bool = False
     role: Role = "wanted"
     platforms: frozenset[str] | None = None
-    index: Setting | None = None
+    index: GivenOption | None = None
     """The only index that it may come from."""
     part: str = ""
     is_project: bool = False
@@ -42,7 +42,7 @@ class Entry:
 class Gathered:
     files: Snapshot = field(default_factory=Snapshot)
     entries: list[Entry] = field(default_factory=list)
-    settings: list[Setting] = field(default_factory=list)
+    settings: list[GivenOption] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     platforms: list[str] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
@@ -81,7 +81,7 @@ class Gathered:
             raise bad_input(f"{origin}: the input has more than {_MOST} requirements and options")
 
 
-Item = Entry | Setting | Finding
+Item = Entry | GivenOption | Finding
 """What a reader of a table or of settings yields."""
 
 

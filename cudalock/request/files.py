@@ -16,7 +16,7 @@ from cudalock.request.entries import HASH_OPTION, Entry, Gathered, Item, Role
 from cudalock.request.formats.pixi import read_pixi
 from cudalock.request.formats.pyproject import is_pyproject, read_pyproject, read_script
 from cudalock.request.formats.script import is_script, script_metadata
-from cudalock.request.options import OPTIONS, Setting
+from cudalock.request.options import OPTIONS, GivenOption
 from cudalock.request.pasted import lines_of_command, read_as
 from cudalock.request.variables import filled_entry, filled_setting, is_remote
 from cudalock.system import shell
@@ -92,7 +92,7 @@ def take(items: Iterable[Item], gathered: Gathered, parents: tuple[str, ...] = (
     for item in items:
         if isinstance(item, Entry):
             _line(item, gathered, parents)
-        elif isinstance(item, Setting):
+        elif isinstance(item, GivenOption):
             outer = Entry(text="", origin=item.origin, folder=item.folder)
             _option(item, outer, gathered, parents)
         else:
@@ -192,7 +192,9 @@ def _line(entry: Entry, gathered: Gathered, parents: tuple[str, ...]) -> None:
         _option(setting, entry, gathered, parents)
 
 
-def _option(setting: Setting, entry: Entry, gathered: Gathered, parents: tuple[str, ...]) -> None:
+def _option(
+    setting: GivenOption, entry: Entry, gathered: Gathered, parents: tuple[str, ...]
+) -> None:
     if setting.flag in _PIP_ONLY:
         message = f"pip's {setting.flag} is not applied: {_PIP_ONLY[setting.flag]}"
         gathered.notes.append(Finding("input-changed", "note", message))
@@ -209,7 +211,9 @@ def _option(setting: Setting, entry: Entry, gathered: Gathered, parents: tuple[s
         gathered.settings.append(filled)
 
 
-def _include(setting: Setting, outer: Entry, gathered: Gathered, parents: tuple[str, ...]) -> None:
+def _include(
+    setting: GivenOption, outer: Entry, gathered: Gathered, parents: tuple[str, ...]
+) -> None:
     place, path = setting.value, outer.folder / re.sub("^file:", "", setting.value)
     if (place if is_remote(place) else os.path.realpath(path)) in parents:
         raise bad_input(f"{outer.origin}: {setting.value} includes itself")
@@ -265,7 +269,7 @@ def _logical_lines(text: str, path: str) -> Iterator[tuple[str, str]]:
             pending = ""
 
 
-def _split_options(line: str, origin: str, folder: Path) -> list[Setting]:
+def _split_options(line: str, origin: str, folder: Path) -> list[GivenOption]:
     """Split a line into its options.
 
     A value runs to the next option, so `--gpu RTX 4090` needs no quotes.
@@ -288,5 +292,5 @@ def _split_options(line: str, origin: str, folder: Path) -> list[Setting]:
         if len(meant) == 1 and flag not in OPTIONS:
             flag = meant[0]
         flag = _OTHER_NAMES.get(flag, flag)
-        settings.append(Setting(flag, " ".join(filter(None, values)), origin, folder))
+        settings.append(GivenOption(flag, " ".join(filter(None, values)), origin, folder))
     return settings

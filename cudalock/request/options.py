@@ -24,7 +24,7 @@ PLACES = ("index_url", "extra_index_urls", "later_index_urls", "find_links", "ch
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class GivenOption:
     """One use of an option. Relative paths in `value` start at `folder`."""
 
     flag: str
@@ -203,7 +203,7 @@ _IN_SETTINGS = {
 }
 
 
-def find_option(setting: Setting) -> Option:
+def find_option(setting: GivenOption) -> Option:
     flag = SHORT_FLAGS.get(setting.flag, setting.flag)
     known = OPTIONS | _IN_FILES | (_IN_SETTINGS if setting.tool else {})
     if flag == "--send-to" and setting.origin:
@@ -216,9 +216,9 @@ def find_option(setting: Setting) -> Option:
     raise bad_input(f"{setting.origin}: {flag} is not an option that an input file can set", fix)
 
 
-def parse_options(settings: Iterable[Setting]) -> Options:
+def parse_options(settings: Iterable[GivenOption]) -> Options:
     found: dict[str, Any] = {}
-    first: dict[str, Setting] = {}
+    first: dict[str, GivenOption] = {}
     for setting in settings:
         option = find_option(setting)
         where = f"{setting.origin}: {setting.name}" if setting.origin else setting.name
@@ -244,7 +244,7 @@ def parse_options(settings: Iterable[Setting]) -> Options:
     return Options(**found)
 
 
-def _value(option: Option, setting: Setting, where: str) -> Any:
+def _value(option: Option, setting: GivenOption, where: str) -> Any:
     if option.metavar and not setting.value.strip():
         raise bad_input(f"{where} needs a value")
     if not option.metavar and setting.value:
@@ -260,11 +260,11 @@ def _value(option: Option, setting: Setting, where: str) -> Any:
 
 def parse_flags(words: Sequence[str]) -> Options:
     """From the words of a command line, such as `--gpu`, `A100` and `--relax`."""
-    settings: list[Setting] = []
+    settings: list[GivenOption] = []
     for word in words:
         if word.startswith("-") or not settings:
             flag, _, value = word.partition("=")
-            settings.append(Setting(flag, value, "", Path()))
+            settings.append(GivenOption(flag, value, "", Path()))
         else:
             settings[-1] = replace(settings[-1], value=f"{settings[-1].value} {word}")
     return parse_options(settings)

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from cudalock.files.containment import project_root
 from cudalock.files.storage import MAX_SETTINGS, read_text
-from cudalock.request.options import Setting
+from cudalock.request.options import GivenOption
 from cudalock.system.files import relative
 
 _SERIES = re.compile(r"(?im)^\s*(?:c?python[-@]?)?(3\.[0-9]+)")
 
 
-def python_version(folder: Path) -> Setting | None:
+def python_version(folder: Path) -> GivenOption | None:
     """The first series in the project's nearest such file. Names like `system` mean nothing."""
     real, root = Path(os.path.realpath(folder)), project_root(folder)
     for each in (real, *real.parents):
@@ -22,5 +22,5 @@ def python_version(folder: Path) -> Setting | None:
         if each.is_relative_to(root) and path.is_file() and not path.is_symlink():
             series = _SERIES.search(read_text(path, MAX_SETTINGS))
             origin = f"{relative(path)}:1"
-            return Setting("--python", series[1], origin, each) if series else None
+            return GivenOption("--python", series[1], origin, each) if series else None
     return None

@@ -28,7 +28,7 @@ from cudalock.request.formats.script import is_script
 from cudalock.request.frozen import thaw
 from cudalock.request.model import CondaSpec, Direct, Options, Request, Wanted
 from cudalock.request.old_channels import translate
-from cudalock.request.options import Setting, parse_options
+from cudalock.request.options import GivenOption, parse_options
 from cudalock.request.pasted import in_pips_words
 from cudalock.request.python_version import python_version
 from cudalock.request.requirements import CUDA_NAMES, parse_wanted, python_bounds
@@ -60,7 +60,7 @@ class _Parts:
     pythons: list[tuple[SpecifierSet, frozenset[str]]] = field(default_factory=list)
     origins: list[Source] = field(default_factory=list)
     nvcc: bool = False
-    settings: list[Setting] = field(default_factory=list)
+    settings: list[GivenOption] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
 
 
@@ -260,7 +260,7 @@ def _add_wheel(entry: Entry, parts: _Parts) -> None:
 def _set_python(bounds: str, entry: Entry, parts: _Parts) -> None:
     if not bounds:
         return
-    setting = Setting("--python", bounds, entry.origin, entry.folder)
+    setting = GivenOption("--python", bounds, entry.origin, entry.folder)
     if entry.platforms is not None:
         parts.pythons.append((parse_options([setting]).python or SpecifierSet(), entry.platforms))
     else:

@@ -23,7 +23,7 @@ from cudalock.request.consent import Consent
 from cudalock.request.entries import Gathered, Layer
 from cudalock.request.files import take
 from cudalock.request.model import Options, Request
-from cudalock.request.options import PLACES, Setting, find_option
+from cudalock.request.options import PLACES, GivenOption, find_option
 from cudalock.request.reading import read_request, understand
 from cudalock.request.sent_variables import sendings_in, sendings_to
 from cudalock.request.settings.pip import pip_settings
@@ -38,7 +38,7 @@ _ONLY_FOR_THE_NETWORK = ("keyring", "cert", "client_cert", "proxy", "timeout")
 class Configured:
     request: Request
     """With the settings applied."""
-    settings: Sequence[Setting]
+    settings: Sequence[GivenOption]
     """Those that may have changed the answer, other than sources."""
     notes: Sequence[Finding]
     """Of settings that were not applied. They concern this run, and are no part of a lock."""
@@ -89,7 +89,7 @@ def read_configured(
     if not options.offline:
         used = sources_of(options)
         consent.check(sending for part in of_project for sending in sendings_in(part, used))
-    settings = [item for layer in layers for item in layer.items if isinstance(item, Setting)]
+    settings = [item for layer in layers for item in layer.items if isinstance(item, GivenOption)]
     return Configured(request, list(filter(_changes_the_answer, settings)), notes)
 
 
@@ -98,7 +98,7 @@ def configured_options(options: Options, folder: Path, read: Iterable[str] = ())
     tools = []
     for layer in _layers(folder, options, set(read)):
         gathered = Gathered(secrets=False)
-        settings = (item for item in layer.items if isinstance(item, Setting))
+        settings = (item for item in layer.items if isinstance(item, GivenOption))
         take((each for each in settings if each.flag not in _FILES_OF_LINES), gathered)
         tools.append(understand(gathered, Options()).options)
     return _merged(options, tools)[0]
@@ -283,7 +283,7 @@ def _distinct(sources: Iterable[Source]) -> tuple[Source, ...]:
     return tuple(kept.values())
 
 
-def _changes_the_answer(setting: Setting) -> bool:
+def _changes_the_answer(setting: GivenOption) -> bool:
     if setting.flag in _FILES_OF_LINES:
         return True
     return find_option(setting).field not in (*PLACES, *_ONLY_FOR_THE_NETWORK)

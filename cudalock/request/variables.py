@@ -12,7 +12,7 @@ from dataclasses import replace
 from cudalock.core.findings import bad_input
 from cudalock.core.redaction import UnsetVariable, expand
 from cudalock.request.entries import Entry, Gathered
-from cudalock.request.options import PLACES, Setting, find_option
+from cudalock.request.options import PLACES, GivenOption, find_option
 
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _LOGIN_WITH_VARIABLE = re.compile(r"(?<=://)[^/\s]*\$\{[^/\s]*@")
@@ -40,7 +40,9 @@ def filled_entry(entry: Entry, gathered: Gathered) -> Entry | None:
     return replace(entry, text=_blanked(text))
 
 
-def filled_setting(setting: Setting, gathered: Gathered, *, is_include: bool) -> Setting | None:
+def filled_setting(
+    setting: GivenOption, gathered: Gathered, *, is_include: bool
+) -> GivenOption | None:
     """None for an option that a reading without secrets has to pass over."""
     if not _VARIABLE.search(setting.value):
         return setting

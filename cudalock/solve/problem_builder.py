@@ -19,7 +19,7 @@ from cudalock.index.condarc import default_channel
 from cudalock.lock.graph import find_packages
 from cudalock.lock.model import LockedTarget
 from cudalock.request.model import Request
-from cudalock.request.options import Setting
+from cudalock.request.options import GivenOption
 from cudalock.solve.job import Job
 from cudalock.solve.problem import Preferences, Problem, Rules, applies
 from cudalock.solve.sources import through_torch_mirror
@@ -33,7 +33,7 @@ class Stated:
     problem: Problem
     defaults: dict[str, str]
     """Where each part of the target came from that the user did not give."""
-    settings: Sequence[Setting]
+    settings: Sequence[GivenOption]
     """Other tools' settings that were applied, besides those of sources."""
     findings: Sequence[Finding]
     """Those that concern only this run."""

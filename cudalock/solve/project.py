@@ -12,7 +12,7 @@ from cudalock.lock.graph import find_packages
 from cudalock.lock.model import DEFAULT_TARGET, Lock, LockedPackage, LockedTarget
 from cudalock.lock.parts import as_flag
 from cudalock.request.model import Options
-from cudalock.request.options import Setting
+from cudalock.request.options import GivenOption
 from cudalock.request.sources import channel_sources
 from cudalock.solve.job import Job, completed, trusted_before
 from cudalock.solve.preferences import (
@@ -34,7 +34,7 @@ class Solved:
     previous: LockedTarget | None
     defaults: dict[str, str]
     sources: Sequence[Source]
-    settings: Sequence[Setting]
+    settings: Sequence[GivenOption]
     """Other tools' settings that were applied, besides those of sources."""
     findings: list[Finding]
     """The target's own, and those that concern only this run."""

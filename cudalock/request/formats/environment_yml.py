@@ -15,7 +15,7 @@ import yaml
 from cudalock.core.findings import BadInput, Finding, bad_input
 from cudalock.files.storage import MAX_SETTINGS
 from cudalock.request.entries import Entry, Gathered
-from cudalock.request.options import Setting
+from cudalock.request.options import GivenOption
 from cudalock.request.selectors import selected_platforms
 
 Platforms = frozenset[str] | None
@@ -55,7 +55,7 @@ class _Document:
                         adds_configured = False
                     elif self._for_linux(item):
                         gathered.settings += [
-                            Setting("--channel", name, self._origin(item), folder)
+                            GivenOption("--channel", name, self._origin(item), folder)
                         ]
             elif key == "name" and isinstance(value, yaml.ScalarNode):
                 gathered.name = gathered.name or self._text(value)

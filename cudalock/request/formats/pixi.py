@@ -14,7 +14,7 @@ from cudalock.core.findings import Finding, bad_input
 from cudalock.cuda.target import MACHINES
 from cudalock.files.storage import parse_toml
 from cudalock.request.entries import Entry, Gathered, Item
-from cudalock.request.options import Setting
+from cudalock.request.options import GivenOption
 
 Table = Mapping[str, Any]
 _SYSTEMS = {"unix": ("linux", "osx"), "linux": ("linux",), "osx": ("osx",), "win": ("win",)}
@@ -90,8 +90,8 @@ class _Manifest:
                 index=self._setting("--index-url", spec["index"]) if "index" in spec else None,
             )
 
-    def _setting(self, flag: str, value: str) -> Setting:
-        return Setting(flag, value.strip(), self._origin(value), self._path.parent)
+    def _setting(self, flag: str, value: str) -> GivenOption:
+        return GivenOption(flag, value.strip(), self._origin(value), self._path.parent)
 
     def _origin(self, sought: str) -> str:
         pattern = rf"""^\s*["']?{re.escape(sought)}["']?\s*=|["']{re.escape(sought)}["']"""

@@ -22,7 +22,7 @@ from cudalock.request.entries import Entry, Gathered, Item
 from cudalock.request.formats.poetry import as_standard, sources_in_order
 from cudalock.request.formats.script import is_script, script_metadata
 from cudalock.request.formats.tool_table import tool_items
-from cudalock.request.options import Setting
+from cudalock.request.options import GivenOption
 from cudalock.request.python_version import python_version
 from cudalock.request.settings.uv import UvTable, uv_variables
 from cudalock.request.workspace import workspace_members, workspace_root
@@ -309,7 +309,7 @@ class _Project:
         editable = bool(source.get("editable", "workspace" in source))
         return replace(entry, text=f"{head} @ {place} {marker}".strip(), editable=editable)
 
-    def _index(self, name: str, package: str) -> Setting:
+    def _index(self, name: str, package: str) -> GivenOption:
         """As in uv, an index of that name in a variable takes the place of the project's."""
         tables = [self._uv, self._root._uv]
         for table in tables if self._gathered.isolated else [uv_variables(), *tables]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from cudalock.core.findings import bad_input
 from cudalock.request.entries import Entry, Item
-from cudalock.request.options import OPTIONS, Setting
+from cudalock.request.options import OPTIONS, GivenOption
 
 LINES = "dependencies"
 """The key for lines such as `nvcc` and `conda:ffmpeg`, which pip would not take."""
@@ -32,8 +32,8 @@ def tool_items(
             if not isinstance(value, bool):
                 raise bad_input(f"{origin(key)}: {key} has to be true or false")
             if value and flag != "--project":  # that one concerns this file alone
-                yield Setting(flag, "", origin(key), outer.folder)
+                yield GivenOption(flag, "", origin(key), outer.folder)
         elif any(isinstance(each, float | bool | dict) for each in values):
             raise bad_input(f"{origin(key)}: {key} has to be text", "put it in quotation marks")
         else:
-            yield from (Setting(flag, str(each), origin(key), outer.folder) for each in values)
+            yield from (GivenOption(flag, str(each), origin(key), outer.folder) for each in values)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from cudalock.core.findings import Finding, bad_input
 from cudalock.request.entries import Item
-from cudalock.request.options import Setting
+from cudalock.request.options import GivenOption
 from cudalock.system import places
 
 _LISTS = ("extra-index-url", "find-links", "constraint", "trusted-host")
@@ -59,7 +59,7 @@ def pip_settings() -> Iterator[Item]:
         else:
             values = []
         for value in values:
-            yield Setting(flag, value, origin, Path(), "pip", key, on_machine=True)
+            yield GivenOption(flag, value, origin, Path(), "pip", key, on_machine=True)
         if key in _NOT_APPLIED and text.lower() not in _FALSE:
             message = f"pip's {key}, set in {origin}, is not applied: {_NOT_APPLIED[key]}"
             yield Finding("setting-not-applied", "note", message)

@@ -13,7 +13,7 @@ from cudalock.core.findings import Finding, bad_input
 from cudalock.files.storage import MAX_SETTINGS, parse_toml, read_text
 from cudalock.index.sources import FLAT_INDEX
 from cudalock.request.entries import Entry, Item, Layer, Role
-from cudalock.request.options import Setting
+from cudalock.request.options import GivenOption
 from cudalock.request.settings.logins import named_login
 from cudalock.request.workspace import workspace_root
 from cudalock.system import places
@@ -92,16 +92,16 @@ class UvTable:
                 yield from self._item(key, value)
             yield from self._indexes(table.get("index", ()))
 
-    def index(self, row: Table, flag: str) -> Setting:
+    def index(self, row: Table, flag: str) -> GivenOption:
         """Restate a row of `index`, with the login that is kept under its name."""
         url = row["url"]
         key = FLAT_INDEX if row.get("format") == "flat" else "index"
-        setting = Setting(flag, url, self.origin(url), self.folder, "uv", key, self.on_machine)
+        setting = GivenOption(flag, url, self.origin(url), self.folder, "uv", key, self.on_machine)
         if row.get("name") and "@" not in url and (named := named_login(row["name"])):
             return replace(setting, value=named.login.put_into(url), login_from=named.kept_in)
         return setting
 
-    def _indexes(self, rows: Collection[Table]) -> Iterator[Setting]:
+    def _indexes(self, rows: Collection[Table]) -> Iterator[GivenOption]:
         """The first default index replaces the public one. An explicit one waits to be named."""
         default = next((row for row in rows if row.get("default")), None)
         for row in rows:
@@ -140,8 +140,8 @@ class UvTable:
             message = f"uv's {key}, set in {self.origin(key)}, is not applied: {reason}"
             yield Finding("setting-not-applied", "note", message)
 
-    def _setting(self, key: str, flag: str, value: str) -> Setting:
-        return Setting(flag, value, self.origin(key), self.folder, "uv", key, self.on_machine)
+    def _setting(self, key: str, flag: str, value: str) -> GivenOption:
+        return GivenOption(flag, value, self.origin(key), self.folder, "uv", key, self.on_machine)
 
 
 def uv_variables() -> UvTable:
