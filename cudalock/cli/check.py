@@ -28,7 +28,7 @@ from cudalock.host.nodes import compress
 from cudalock.host.probe import probe_host
 from cudalock.host.profile import load_profiles, nodes_not_reached
 from cudalock.lock.foreign import find_foreign_lock, is_foreign_lock
-from cudalock.request.discovery import DEFAULT_INPUT, is_configured
+from cudalock.request.formats.registry import DEFAULT_INPUT, is_configured
 
 _OF_THE_MACHINE = ("--gpu", "--driver", "--python", "--platform", "--glibc", "--exclude-nodes")
 _OF_SOURCES = ("--index-url", "--torch-index", "--offline", "--isolated", "--trust")

@@ -45,10 +45,10 @@ from cudalock.install.installer import (
 from cudalock.install.prefix import Prefix
 from cudalock.install.status import is_current, witnesses
 from cudalock.install.trust import index_of
+from cudalock.request.digest import input_witnesses
 from cudalock.request.formats.script import has_metadata
 from cudalock.request.model import Options
 from cudalock.request.options import parse_flags
-from cudalock.request.watching import input_witnesses
 from cudalock.system.process import become
 
 # What a shell returns for a command that it cannot find, and for one that it cannot start.

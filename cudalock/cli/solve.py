@@ -38,7 +38,7 @@ from cudalock.lock.file import NAME
 from cudalock.lock.graph import packages_of
 from cudalock.lock.model import DEFAULT_LOCK, DEFAULT_TARGET, LockedPackage, LockedTarget
 from cudalock.lock.parts import selected
-from cudalock.request.discovery import has_input
+from cudalock.request.formats.registry import has_input
 from cudalock.solve.job import Job
 from cudalock.solve.project import Solved, solve_project
 

@@ -19,8 +19,7 @@ from cudalock.install.hostfit import check_host
 from cudalock.lock.file import NewerLock, read_lock
 from cudalock.lock.integrity import edits, flaws
 from cudalock.lock.model import DEFAULT_TARGET, Lock, LockedTarget
-from cudalock.request.digest import has_hash, read_as_written
-from cudalock.request.local_projects import folder_of
+from cudalock.request.digest import folder_of, has_hash, read_as_written
 from cudalock.request.model import Options, Request
 from cudalock.request.options import parse_flags
 from cudalock.request.sent_variables import variables_sent, written_addresses

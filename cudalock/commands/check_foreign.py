@@ -21,7 +21,7 @@ from cudalock.index.files import File, parse_filename
 from cudalock.index.http import CONNECTIONS
 from cudalock.lock.foreign import ForeignFile, ForeignLock, ForeignPackage, read_foreign_lock
 from cudalock.request.model import Options
-from cudalock.request.python_version import python_version
+from cudalock.request.settings.uv import python_version
 from cudalock.request.sources import configured_options, sources_of, torch_index_root
 from cudalock.request.values import parse_python
 from cudalock.solve.preferences import packages_for

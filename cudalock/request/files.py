@@ -12,13 +12,21 @@ from cudalock.core.findings import Finding, bad_input
 from cudalock.core.redaction import redact
 from cudalock.files.containment import is_inside
 from cudalock.files.storage import MAX_SETTINGS, check_size
-from cudalock.request.entries import HASH_OPTION, Entry, Gathered, Item, Role
+from cudalock.request.entries import (
+    HASH_OPTION,
+    Entry,
+    Gathered,
+    Item,
+    Role,
+    filled_entry,
+    filled_setting,
+    is_remote,
+)
 from cudalock.request.formats.pixi import read_pixi
 from cudalock.request.formats.pyproject import is_pyproject, read_pyproject, read_script
 from cudalock.request.formats.script import is_script, script_metadata
+from cudalock.request.install_commands import lines_of_command, read_as
 from cudalock.request.options import OPTIONS, GivenOption
-from cudalock.request.pasted import lines_of_command, read_as
-from cudalock.request.variables import filled_entry, filled_setting, is_remote
 from cudalock.system import shell
 
 # What the lines of an included file are. The last two are uv's, and come from its settings only.

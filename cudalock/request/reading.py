@@ -19,21 +19,23 @@ from cudalock.files.containment import project_root
 from cudalock.files.snapshot import Snapshot
 from cudalock.index.files import local_path
 from cudalock.index.sources import Source
-from cudalock.request.conda_specs import as_wheel_entry, parse_conda_spec, pep_440
-from cudalock.request.direct import parse_direct
-from cudalock.request.entries import Entry, Gathered
+from cudalock.request.conda_specs import as_wheel_entry, parse_conda_spec, pep_440, translate
+from cudalock.request.entries import Entry, Gathered, filled_entry
 from cudalock.request.files import gather
 from cudalock.request.formats.pyproject import reserved_places
 from cudalock.request.formats.script import is_script
-from cudalock.request.frozen import thaw
+from cudalock.request.install_commands import in_pips_words
 from cudalock.request.model import CondaSpec, Direct, Options, Request, Wanted
-from cudalock.request.old_channels import translate
 from cudalock.request.options import GivenOption, parse_options
-from cudalock.request.pasted import in_pips_words
-from cudalock.request.python_version import python_version
-from cudalock.request.requirements import CUDA_NAMES, parse_wanted, python_bounds
+from cudalock.request.requirements import (
+    CUDA_NAMES,
+    parse_direct,
+    parse_wanted,
+    python_bounds,
+    thaw,
+)
+from cudalock.request.settings.uv import python_version
 from cudalock.request.values import parse_python
-from cudalock.request.variables import filled_entry
 
 # A file that sets one of these has to be read again.
 _FOR_READING = ("extras", "groups", "project", "isolated")

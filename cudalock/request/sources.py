@@ -19,13 +19,12 @@ from cudalock.index.condarc import CondaSettings, conda_settings, default_channe
 from cudalock.index.http import fetch_text
 from cudalock.index.sources import DEFAULT_INDEX, FLAT_INDEX, Network, Source, Sources, public_index
 from cudalock.index.vendors import LIVE
-from cudalock.request.consent import Consent
 from cudalock.request.entries import Gathered, Layer
 from cudalock.request.files import take
 from cudalock.request.model import Options, Request
 from cudalock.request.options import PLACES, GivenOption, find_option
 from cudalock.request.reading import read_request, understand
-from cudalock.request.sent_variables import sendings_in, sendings_to
+from cudalock.request.sent_variables import Consent, sendings_in, sendings_to
 from cudalock.request.settings.pip import pip_settings
 from cudalock.request.settings.uv import uv_files, uv_variables
 from cudalock.request.values import parse_mirror

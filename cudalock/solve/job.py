@@ -13,7 +13,7 @@ from cudalock.files.snapshot import Snapshot
 from cudalock.lock.foreign import ForeignLock
 from cudalock.lock.model import LockedTarget
 from cudalock.request.digest import has_hash, read_as_written
-from cudalock.request.discovery import find_input
+from cudalock.request.formats.registry import find_input
 from cudalock.request.model import Options, Request
 from cudalock.request.options import lasting_flags, parse_flags
 from cudalock.request.sources import Configured, read_configured

@@ -3,7 +3,7 @@
 import pytest
 
 from cudalock.core.findings import BadInput
-from cudalock.request.discovery import find_input
+from cudalock.request.formats.registry import find_input
 from cudalock.request.model import Options
 from cudalock.request.reading import read_request
 

@@ -22,7 +22,7 @@ from cudalock.commands.edit.splices import (
     with_lines,
     without_item,
 )
-from cudalock.request.selectors import selected_platforms
+from cudalock.request.conda_specs import selected_platforms
 
 _PREFIX = re.compile(r"(?i)(conda|pip):(?!:) *")
 _SELECTOR = re.compile(r"\s#\s*\[([^\[\]]*)\]")

@@ -23,12 +23,12 @@ from cudalock.host.probe import current_platform
 from cudalock.lock.conflicts import read_pins
 from cudalock.lock.graph import find_packages
 from cudalock.lock.parts import as_flag
-from cudalock.request.discovery import DEFAULT_INPUT, has_input, is_configured
 from cudalock.request.files import is_environment_yml
 from cudalock.request.formats.pyproject import is_pyproject
+from cudalock.request.formats.registry import DEFAULT_INPUT, has_input, is_configured
+from cudalock.request.install_commands import lines_of_command, pep_440_of, read_as
 from cudalock.request.model import CondaSpec, Options, Request, Wanted
 from cudalock.request.options import lasting_flags, parse_flags
-from cudalock.request.pasted import lines_of_command, pep_440_of, read_as
 from cudalock.request.reading import EmptyInput
 from cudalock.request.sent_variables import hosts_in
 from cudalock.solve.job import Job, completed

@@ -16,7 +16,7 @@ from cudalock.commands.edit.requirements import (
     options_for_the_file,
 )
 from cudalock.commands.edit.splices import Span, next_line, replaced, whole_lines, with_lines
-from cudalock.request.pasted import lines_of_command
+from cudalock.request.install_commands import lines_of_command
 
 PROPOSALS = "# Not in effect. Take the # from those that you need and trust."
 """The heading of the lines that `init` leaves as comments, at the end of its file."""

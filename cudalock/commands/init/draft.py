@@ -9,7 +9,7 @@ from typing import Literal
 
 from cudalock.commands.edit.lines import PROPOSALS
 from cudalock.core.redaction import redact
-from cudalock.request.formats.tool_table import LINES
+from cudalock.request.formats.pyproject import LINES
 
 Role = Literal["stated", "imported", "itself", "setting"]
 

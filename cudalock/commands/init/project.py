@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from cudalock.commands.edit.toml import with_table
+from cudalock.commands.edit.pyproject import with_table
 from cudalock.commands.edit.transaction import solve_and_save
 from cudalock.commands.init.draft import PYPROJECT, Line, render, render_table
 from cudalock.commands.init.survey import Survey, imported_lines
 from cudalock.core.findings import CudalockError, Finding, Refused, Undetermined, bad_input
 from cudalock.imports import table
 from cudalock.lock.conflicts import read_pins
-from cudalock.request.consent import UnconfirmedHost
-from cudalock.request.discovery import DEFAULT_INPUT, find_input, is_configured
+from cudalock.request.formats.registry import DEFAULT_INPUT, find_input, is_configured
+from cudalock.request.sent_variables import UnconfirmedHost
 from cudalock.solve.job import Job
 from cudalock.solve.project import Solved, solve_project
 from cudalock.solve.solution import Solution

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import subprocess
 from collections.abc import Callable, Iterator
 from datetime import date, timedelta
 from functools import cached_property
@@ -13,9 +14,8 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from cudalock.commands.init.commands import Mention, mentions
 from cudalock.commands.init.draft import PYPROJECT, Line
-from cudalock.commands.init.history import last_change
+from cudalock.commands.init.mentions import Mention, mentions
 from cudalock.core.findings import BadInput, Finding
 from cudalock.cuda.conda import pypi_names
 from cudalock.cuda.families import meanings
@@ -29,8 +29,8 @@ from cudalock.imports.walk import Place
 from cudalock.index.metadata import Metadata, parse_declared
 from cudalock.index.source_metadata import listed_requirements, tree_metadata
 from cudalock.request.digest import read_as_written
-from cudalock.request.discovery import lists_packages
 from cudalock.request.formats.pyproject import dependency_files
+from cudalock.request.formats.registry import lists_packages
 from cudalock.request.model import Options, Request
 
 _RECENT = timedelta(days=365)
@@ -365,3 +365,24 @@ def imported_lines(package: str, place: Place) -> Iterator[Line]:
     yield Line(package, f"{place.line} imports {place.use.top}", "imported")
     for name in table.needed_beside(package):
         yield Line(name, f"{package} needs it", "imported")
+
+
+# A copied .git folder can name programs for git to run. With these, `git log` runs none.
+_LOG = ["git", "-c", "log.showSignature=false", "-c", "protocol.allow=never", "--no-pager", "log"]
+
+
+def last_change(folder: Path) -> date | None:
+    """When a Python file was last changed. Later commits often touch only the README."""
+    command = [*_LOG, "-1", "--no-renames", "--no-patch", "--format=%cs", "--", "*.py"]
+    try:
+        done = subprocess.run(
+            command,
+            cwd=folder,
+            env=os.environ | {"GIT_NO_LAZY_FETCH": "1"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=30,
+        )
+        return date.fromisoformat(done.stdout.decode().strip())
+    except (OSError, ValueError, subprocess.TimeoutExpired):
+        return None

@@ -14,9 +14,9 @@ import yaml
 
 from cudalock.core.findings import BadInput, Finding, bad_input
 from cudalock.files.storage import MAX_SETTINGS
+from cudalock.request.conda_specs import selected_platforms
 from cudalock.request.entries import Entry, Gathered
 from cudalock.request.options import GivenOption
-from cudalock.request.selectors import selected_platforms
 
 Platforms = frozenset[str] | None
 PipLine = Callable[[str, str, Platforms], None]

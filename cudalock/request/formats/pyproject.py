@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import difflib
 import os
 import re
 import shlex
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -21,10 +22,8 @@ from cudalock.files.storage import MAX_SETTINGS, parse_toml
 from cudalock.request.entries import Entry, Gathered, Item
 from cudalock.request.formats.poetry import as_standard, sources_in_order
 from cudalock.request.formats.script import is_script, script_metadata
-from cudalock.request.formats.tool_table import tool_items
-from cudalock.request.options import GivenOption
-from cudalock.request.python_version import python_version
-from cudalock.request.settings.uv import UvTable, uv_variables
+from cudalock.request.options import OPTIONS, GivenOption
+from cudalock.request.settings.uv import UvTable, python_version, uv_variables
 from cudalock.request.workspace import workspace_members, workspace_root
 from cudalock.system.files import relative
 
@@ -363,3 +362,31 @@ def _with_marker(line: str, marker: str) -> str:
     markers = [each.strip() for each in (own, marker) if each.strip()]
     joined = " and ".join(f"({each})" for each in dict.fromkeys(markers))
     return f"{requirement.strip()} ; {joined}" if marker.strip() else line
+
+
+LINES = "dependencies"
+"""The key for lines such as `nvcc` and `conda:ffmpeg`, which pip would not take."""
+
+
+def tool_items(
+    table: Mapping[str, Any], outer: Entry, origin: Callable[[str], str]
+) -> Iterator[Item]:
+    """Read the table [tool.cudalock]. `origin` gives the file and line of some text."""
+    for key, value in table.items():
+        flag = f"--{key.lower().replace('_', '-')}"
+        values = value if isinstance(value, list) else [value]
+        if key == LINES:
+            yield from (replace(outer, text=str(e).strip(), origin=origin(str(e))) for e in values)
+        elif flag not in OPTIONS:
+            close = difflib.get_close_matches(key, [LINES, *(each[2:] for each in OPTIONS)], n=1)
+            fix = f"did you mean {close[0]}?" if close else "its keys are solve's long options"
+            raise bad_input(f"{origin(key)}: [tool.cudalock] has no key {key}", fix)
+        elif OPTIONS[flag].metavar is None:
+            if not isinstance(value, bool):
+                raise bad_input(f"{origin(key)}: {key} has to be true or false")
+            if value and flag != "--project":  # that one concerns this file alone
+                yield GivenOption(flag, "", origin(key), outer.folder)
+        elif any(isinstance(each, float | bool | dict) for each in values):
+            raise bad_input(f"{origin(key)}: {key} has to be text", "put it in quotation marks")
+        else:
+            yield from (GivenOption(flag, str(each), origin(key), outer.folder) for each in values)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from cudalock.core.findings import Finding, bad_input
+from cudalock.core.findings import BadInput, Finding, bad_input
+from cudalock.files.containment import project_root
 from cudalock.files.storage import MAX_SETTINGS, parse_toml, read_text
+from cudalock.index.credentials import Login
 from cudalock.index.sources import FLAT_INDEX
 from cudalock.request.entries import Entry, Item, Layer, Role
 from cudalock.request.options import GivenOption
-from cudalock.request.settings.logins import named_login
 from cudalock.request.workspace import workspace_root
 from cudalock.system import places
 from cudalock.system.files import relative
@@ -221,3 +223,39 @@ def _as_seen(path: Path) -> Path:
 
 def _is_true(text: str) -> bool:
     return text.lower() in ("1", "true", "yes", "on", "y", "t")
+
+
+class NamedLogin(NamedTuple):
+    login: Login
+    kept_in: str
+    """The variable or the file that has it."""
+
+
+def named_login(name: str) -> NamedLogin | None:
+    """Find the login for the index of some name."""
+    key = re.sub(r"\W", "_", name.upper())
+    for lead in (f"UV_INDEX_{key}", f"POETRY_HTTP_BASIC_{key}"):
+        login = Login(*(os.environ.get(f"{lead}_{part}", "") for part in ("USERNAME", "PASSWORD")))
+        if any(login):
+            return NamedLogin(login, f"{lead}_PASSWORD")
+    folder = os.environ.get("POETRY_CONFIG_DIR") or places.user_settings() / "pypoetry"
+    with contextlib.suppress(BadInput, ValueError, KeyError, TypeError):
+        row = parse_toml(read_text(Path(folder, "auth.toml"), MAX_SETTINGS))["http-basic"][name]
+        login = Login(str(row["username"]), str(row.get("password", "")))
+        return NamedLogin(login, f"Poetry's login for {name}")
+    return None
+
+
+_SERIES = re.compile(r"(?im)^\s*(?:c?python[-@]?)?(3\.[0-9]+)")
+
+
+def python_version(folder: Path) -> GivenOption | None:
+    """The first series in the project's nearest such file. Names like `system` mean nothing."""
+    real, root = Path(os.path.realpath(folder)), project_root(folder)
+    for each in (real, *real.parents):
+        path = each / ".python-version"
+        if each.is_relative_to(root) and path.is_file() and not path.is_symlink():
+            series = _SERIES.search(read_text(path, MAX_SETTINGS))
+            origin = f"{relative(path)}:1"
+            return GivenOption("--python", series[1], origin, each) if series else None
+    return None

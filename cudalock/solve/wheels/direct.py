@@ -22,9 +22,9 @@ from cudalock.index.git import Repository
 from cudalock.index.metadata import Metadata, parse_declared
 from cudalock.index.source_metadata import listed_requirements, tree_metadata
 from cudalock.index.trees import SourcesAndData
-from cudalock.request.direct import parse_direct
 from cudalock.request.entries import Entry
 from cudalock.request.model import Direct, Wanted
+from cudalock.request.requirements import parse_direct
 from cudalock.solve.problem import Problem
 from cudalock.solve.tags import marker_holds
 from cudalock.solve.wheels.store import Store
