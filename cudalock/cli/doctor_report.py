@@ -14,7 +14,7 @@ from typing import Any
 from cudalock.core.redaction import redact
 from cudalock.cuda.target import is_linux
 from cudalock.doctor.examination import Examination
-from cudalock.doctor.packages import Package
+from cudalock.installed.packages import Package
 
 _VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES")
 

@@ -20,12 +20,12 @@ from cudalock.cuda.library_names import as_on_linux, as_on_windows
 from cudalock.cuda.tables import table
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.libraries import missing_torch_library
-from cudalock.doctor.packages import TORCH_LIBRARY, Package
 from cudalock.doctor.remedies import for_this_torch
 from cudalock.doctor.symptoms import Symptom
 from cudalock.evidence.names import cuda_of_sonames
 from cudalock.install.prefix import Prefix
 from cudalock.install.windows import hooked_folders
+from cudalock.installed.packages import TORCH_LIBRARY, Package
 from cudalock.system import driver, layout, places
 
 _API_SET = re.compile(r"(?i)(api|ext)-ms-")  # names that Windows resolves without a file

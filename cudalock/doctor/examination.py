@@ -9,22 +9,20 @@ from pathlib import Path
 from cudalock.core.findings import Finding, bad_input
 from cudalock.cuda.target import Target, is_windows
 from cudalock.diagnosis.remedies import toolchain_at_hand, with_nvcc_advice
-from cudalock.doctor.clobbering import overlap_symptoms
 from cudalock.doctor.compilers import Nvcc, compiler_symptoms, find_compilers
-from cudalock.doctor.damaged_packages import damage_symptoms
 from cudalock.doctor.dlls import dll_symptoms
 from cudalock.doctor.driver import driver_symptoms, host_symptoms
 from cudalock.doctor.environment import Environment
 from cudalock.doctor.fitting import fit_symptoms
 from cudalock.doctor.imports import import_symptoms
 from cudalock.doctor.installation import Installation
+from cudalock.doctor.integrity import damage_symptoms, lost_file_symptoms, overlap_symptoms
 from cudalock.doctor.loading import cache_symptoms, extension_symptoms, loading_symptoms
-from cudalock.doctor.lost_files import lost_file_symptoms
-from cudalock.doctor.packages import Package
 from cudalock.doctor.replay import Replay
 from cudalock.doctor.symbols import numpy_symptoms, system_symptoms
 from cudalock.doctor.symptoms import Symptom, merge
 from cudalock.host.model import Host
+from cudalock.installed.packages import Package
 
 
 @dataclass(frozen=True, slots=True)

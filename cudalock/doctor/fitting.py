@@ -15,11 +15,11 @@ from cudalock.cuda.constraints import constraints
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.fit import fit
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.packages import Package
 from cudalock.doctor.remedies import for_this_torch
 from cudalock.doctor.replay import Replay
 from cudalock.doctor.symptoms import Symptom
-from cudalock.install.records import normalise
+from cudalock.installed.packages import Package
+from cudalock.installed.records import normalise
 
 _MISFITS = ("gpu-too-new", "gpu-too-old", "driver-too-old", "ptx-too-new", "cpu-build")
 

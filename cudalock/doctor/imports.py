@@ -10,7 +10,6 @@ from cudalock.core.findings import Finding, Severity
 from cudalock.cuda.conda import pypi_names
 from cudalock.doctor.environment import Environment, added_by_pth
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.packages import Package
 from cudalock.doctor.symptoms import Symptom
 from cudalock.imports import table
 from cudalock.imports.code import Code, InstalledCode
@@ -18,6 +17,7 @@ from cudalock.imports.project import ProjectUses, read_project
 from cudalock.imports.site import Site
 from cudalock.imports.walk import Break, Walk
 from cudalock.index.metadata import plain_requirements
+from cudalock.installed.packages import Package
 
 
 class InstalledModules:

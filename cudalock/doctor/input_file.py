@@ -11,9 +11,9 @@ from cudalock.cuda.families import meanings
 from cudalock.cuda.tables import table
 from cudalock.doctor.examination import Examination
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.packages import Package
 from cudalock.index.channels import spec_name
-from cudalock.install.records import normalise
+from cudalock.installed.packages import Package
+from cudalock.installed.records import normalise
 from cudalock.system.files import path_of_url
 
 _TOOLING = {"python", "pip", "setuptools", "wheel", "uv", "conda", "cudalock"}

@@ -12,7 +12,7 @@ from cudalock.binary.pe import read_dll
 from cudalock.cuda import compat
 from cudalock.cuda.target import Target
 from cudalock.doctor.environment import Environment
-from cudalock.doctor.packages import Package, read_packages
+from cudalock.installed.packages import Package, read_packages
 from cudalock.system import shell
 
 

@@ -13,11 +13,11 @@ from cudalock.cuda.constraints import supplier
 from cudalock.cuda.libraries import component_of, soname_version
 from cudalock.cuda.tables import table
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.packages import TORCH_LIBRARY, Package
 from cudalock.doctor.remedies import for_this_torch, unshadow, with_own_rpath
 from cudalock.doctor.replay import Load, Replay
 from cudalock.doctor.symptoms import Symptom
 from cudalock.evidence.names import cuda_of_sonames
+from cudalock.installed.packages import TORCH_LIBRARY, Package
 
 DRIVER = "libcuda.so.1"
 GET_DRIVER = "install the NVIDIA driver, or use a GPU node; start a container with `--gpus all`"

@@ -17,11 +17,11 @@ from cudalock.core.findings import Finding, bad_input, errors
 from cudalock.doctor.fitting import misfits
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.libraries import missing_library, missing_part, mixed_parts, shadowed
-from cudalock.doctor.packages import Package
 from cudalock.doctor.replay import Load, Replay
 from cudalock.doctor.symbols import missing_symbols, missing_versions, numpy_symptoms
 from cudalock.doctor.symptoms import Symptom, merge
 from cudalock.evidence.installed import read_extension
+from cudalock.installed.packages import Package
 
 
 def loading_symptoms(replay: Replay) -> Iterator[Symptom]:

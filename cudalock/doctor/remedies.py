@@ -10,7 +10,7 @@ from cudalock.binary.loader import LIBRARY_PATH, PRELOAD, Loaded
 from cudalock.cuda.building import recipe_of
 from cudalock.cuda.tables import table
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.packages import Package
+from cudalock.installed.packages import Package
 
 
 def unshadow(installation: Installation, winner: Loaded, hidden: str) -> str:

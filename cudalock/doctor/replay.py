@@ -18,8 +18,8 @@ from cudalock.cuda.libraries import component_of, components, is_driver_library,
 from cudalock.cuda.symbols import owner_of
 from cudalock.cuda.tables import table
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.packages import TORCH_LIBRARY, Package
 from cudalock.install.hooks.plans import hooked_libraries
+from cudalock.installed.packages import TORCH_LIBRARY, Package
 
 # imports: a framework's import needs it. late: its first work on a GPU does.
 # maybe: it is one of the libraries of a package that no table describes.

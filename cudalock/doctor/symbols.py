@@ -13,13 +13,13 @@ from cudalock.binary.numpy_abi import is_for_numpy_1
 from cudalock.core.findings import Finding, Severity
 from cudalock.cuda.libraries import Component, component_of, components
 from cudalock.cuda.symbols import first_release, is_from_nvcc, owner_of
-from cudalock.doctor.clobbering import overwritten
 from cudalock.doctor.installation import Installation
+from cudalock.doctor.integrity import overwritten
 from cudalock.doctor.libraries import hiding
-from cudalock.doctor.packages import Package
 from cudalock.doctor.remedies import for_this_torch, patched, rebuilt, unshadow
 from cudalock.doctor.replay import Load, Replay
 from cudalock.doctor.symptoms import Symptom
+from cudalock.installed.packages import Package
 
 
 def missing_versions(

@@ -19,10 +19,10 @@ from cudalock.install.generations import FlatPrefix, Generations
 from cudalock.install.hostfit import check_host
 from cudalock.install.options import InstallOptions
 from cudalock.install.prefix import Prefix
-from cudalock.install.records import normalise
 from cudalock.install.status import is_current, needs_repair
 from cudalock.install.trust import is_trusted, record_consent, resolve_prefix
 from cudalock.install.users_files import UsersFiles, report_set_aside
+from cudalock.installed.records import normalise
 from cudalock.lock.file import read_lock
 from cudalock.lock.integrity import flaws
 from cudalock.lock.model import ENVIRONMENTS, LockedTarget

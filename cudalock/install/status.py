@@ -11,7 +11,7 @@ from cudalock.cuda.values import PythonVersion
 from cudalock.index.trees import build_inputs, quick_fingerprint, source_files
 from cudalock.install.conda_layer import has_layer
 from cudalock.install.prefix import Prefix, State
-from cudalock.install.records import distributions, normalise
+from cudalock.installed.records import distributions, normalise
 from cudalock.lock.model import LockedPackage, LockedTarget
 
 _WRITERS = (
@@ -117,7 +117,7 @@ def is_current(prefix: Prefix, target: LockedTarget, lock_dir: Path) -> bool:
 def needs_repair(prefix: Prefix) -> bool:
     """Has it lost a file, or are its scripts those of another release or another place?"""
     from cudalock.install.activation import names_another_place
-    from cudalock.install.losses import locked_losses
+    from cudalock.install.integrity import locked_losses
 
     state = prefix.read_state()
     if state is None or (state.writer and state.writer != writer_digest()):

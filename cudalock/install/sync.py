@@ -17,16 +17,20 @@ from cudalock.install.access import access_for
 from cudalock.install.activation import write_activation
 from cudalock.install.builder import Builder
 from cudalock.install.conda_layer import install_layer, run_link_scripts
-from cudalock.install.doubles import check_doubles, check_overwritten
 from cudalock.install.environment import META, VARIABLES, activated, prefix_of
 from cudalock.install.generations import FlatPrefix
 from cudalock.install.hooks.plans import write_compat, write_hook
-from cudalock.install.losses import Loss, conda_losses, locked_losses
+from cudalock.install.integrity import (
+    Loss,
+    check_doubles,
+    check_overwritten,
+    conda_losses,
+    locked_losses,
+)
 from cudalock.install.manifest import walk, write_manifest
 from cudalock.install.mirrors import link_folders, relocated
 from cudalock.install.options import InstallOptions
 from cudalock.install.prefix import Prefix, State
-from cudalock.install.records import distributions, normalise
 from cudalock.install.reuse import carry, entangled, unshare_text
 from cudalock.install.status import (
     conda_digest,
@@ -41,6 +45,7 @@ from cudalock.install.users_files import Signatures, UsersFiles
 from cudalock.install.uv import Uv
 from cudalock.install.wheel_layer import Wheels
 from cudalock.install.windows import missing_build_tools, write_dll_hook, write_windows_activation
+from cudalock.installed.records import distributions, normalise
 from cudalock.lock.graph import in_dependency_order
 from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.system import layout

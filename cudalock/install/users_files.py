@@ -32,8 +32,8 @@ from cudalock.install.manifest import (
     walk,
 )
 from cudalock.install.prefix import Prefix, make_folder, write_marked
-from cudalock.install.records import normalise
 from cudalock.install.reuse import link_file, replace_path
+from cudalock.installed.records import normalise
 from cudalock.lock.model import LockedTarget
 from cudalock.system.files import is_folder
 from cudalock.system.layout import COMMANDS

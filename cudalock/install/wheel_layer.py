@@ -23,8 +23,8 @@ from cudalock.index.cache import index_cache
 from cudalock.index.files import Content, File
 from cudalock.index.http import CONNECTIONS, Http, NoAnswer
 from cudalock.install.options import InstallOptions
-from cudalock.install.records import distributions, normalise, record_hash, recorded_files
 from cudalock.install.uv import Uv
+from cudalock.installed.records import distributions, normalise, record_hash, recorded_files
 from cudalock.lock.model import LockedPackage
 
 _CRCS = "wheel-crcs-v1"

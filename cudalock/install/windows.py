@@ -22,7 +22,7 @@ from cudalock.install.activation import package_variables, write_lease_hook
 from cudalock.install.environment import VARIABLES, activated, prefix_of
 from cudalock.install.hooks import dlls as dll_hook
 from cudalock.install.prefix import Prefix
-from cudalock.install.records import distributions, owned_files
+from cudalock.installed.records import distributions, owned_files
 from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.system import layout, places
 from cudalock.system.files import relative, remove

@@ -16,7 +16,7 @@ from cudalock.core.findings import Finding
 from cudalock.cuda.libraries import component_of, component_of_wheel
 from cudalock.cuda.library_names import is_shared_library
 from cudalock.install.conda_layer import installed_packages
-from cudalock.install.losses import Loss
+from cudalock.install.integrity import Loss
 from cudalock.lock.model import LockedTarget
 
 

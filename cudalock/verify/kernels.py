@@ -20,7 +20,7 @@ from cudalock.cuda.target import Driver, Gpu
 from cudalock.cuda.toolkits import toolkit_of_ptx
 from cudalock.cuda.values import Arch, Capability
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.packages import Package
+from cudalock.installed.packages import Package
 from cudalock.verify.driver import VISIBLE, WorkingGpu
 from cudalock.verify.failures import UNRECOGNISED, diagnose
 from cudalock.verify.process import StepResult

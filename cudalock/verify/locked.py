@@ -8,7 +8,7 @@ from dataclasses import replace
 from cudalock.core.findings import errors
 from cudalock.cuda.audit import audit
 from cudalock.cuda.target import Driver, Gpu
-from cudalock.install.losses import locked_losses
+from cudalock.install.integrity import locked_losses
 from cudalock.install.prefix import Prefix
 from cudalock.lock.model import LockedTarget
 from cudalock.verify.frameworks import FRAMEWORKS

@@ -25,7 +25,7 @@ from cudalock.cuda.target import Target
 from cudalock.files.storage import replace_file
 from cudalock.install.conda_layer import installed_packages
 from cudalock.install.hooks import compat as compat_hook
-from cudalock.install.records import distributions, normalise, owned_files
+from cudalock.installed.records import distributions, normalise, owned_files
 from cudalock.lock.model import LockedTarget
 from cudalock.system.files import relative
 

@@ -32,7 +32,7 @@ from cudalock.index.metadata import Metadata, parse_metadata
 from cudalock.index.trees import find_code
 from cudalock.install.conda_layer import installed_packages
 from cudalock.install.prefix import Prefix
-from cudalock.install.records import normalise, recorded_files
+from cudalock.installed.records import normalise, recorded_files
 from cudalock.system.files import path_of_url, relative
 
 TORCH_LIBRARY = re.compile(r"lib(torch|c10|caffe2|ATen)\w*\.so")

@@ -1,0 +1,1 @@
+"""What is installed in an environment, whoever made it, read from its files alone."""
