@@ -12,13 +12,13 @@ from dataclasses import replace
 from cudalock.binary.loader import LIBRARY_PATH, PRELOAD, Loaded
 from cudalock.core.findings import Finding
 from cudalock.cuda.libraries import soname_version
-from cudalock.doctor.environment import Environment
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.libraries import DRIVER, GET_DRIVER
 from cudalock.doctor.remedies import unshadow
 from cudalock.doctor.replay import Replay
 from cudalock.doctor.symptoms import Symptom
 from cudalock.host.model import Host
+from cudalock.installed.environment import InstalledEnvironment
 from cudalock.system.driver import INSTALL_COMPUTE
 
 _START = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).cuInit(0))"
@@ -57,7 +57,7 @@ def host_symptoms(installation: Installation, host: Host) -> Iterator[Symptom]:
         yield Symptom(Finding("no-gpu", "error", message, "unset CUDA_VISIBLE_DEVICES"), DRIVER)
 
 
-def _wrong_copy(library: Loaded, host: Host, environment: Environment) -> Finding | None:
+def _wrong_copy(library: Loaded, host: Host, environment: InstalledEnvironment) -> Finding | None:
     real = os.path.realpath(library.path)
     version = soname_version(os.path.basename(real))
     differs = host.driver and "." in version and version != str(host.driver.version)

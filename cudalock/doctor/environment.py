@@ -8,8 +8,8 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from cudalock.core.findings import bad_input
@@ -18,6 +18,7 @@ from cudalock.install.environment import prefix_of
 from cudalock.install.generations import environment_in
 from cudalock.install.prefix import Prefix
 from cudalock.install.trust import was_installed_here
+from cudalock.installed.environment import InstalledEnvironment
 from cudalock.lock.model import ENVIRONMENTS
 from cudalock.system import layout
 
@@ -27,48 +28,9 @@ import json, site, sys
 print(json.dumps([sys.version_info[:3], site.getsitepackages(), site.getusersitepackages()]))
 """
 _DEFAULT = Path(ENVIRONMENTS, "default")
-_SYSTEM_PREFIXES = ("/", "/usr", "/usr/local")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Environment:
-    root: Path
-    python: Path
-    version: PythonVersion
-    sites: tuple[Path, ...]
-    """In the order of sys.path."""
-    variables: Mapping[str, str]
-    untrusted: Path | None = None
-    """A folder that may have come with a clone, and from which nothing is to be run."""
-
-    @property
-    def prefix(self) -> Path:
-        """The folder by which the user knows it, which for cudalock's own is not `root`."""
-        return Path(prefix_of(str(self.root)))
-
-    def may_run(self, path: Path | str) -> bool:
-        if self.untrusted is None:
-            return True
-        forms = (Path(os.path.abspath(path)), Path(os.path.realpath(path)))
-        return not any(
-            form.is_relative_to(f) for form in forms for f in (self.untrusted, self.root)
-        )
-
-    @property
-    def is_locked(self) -> bool:
-        return Prefix(self.root).meta.is_dir()
-
-    def holds(self, path: str) -> bool:
-        """Tell whether a file belongs to the environment.
-
-        A system toolkit lives under the system's prefix too, so that one does not count.
-        """
-        own = [] if str(self.root) in _SYSTEM_PREFIXES else [self.root]
-        forms = (Path(os.path.abspath(path)), Path(os.path.realpath(path)))
-        return any(form.is_relative_to(each) for each in (*own, *self.sites) for form in forms)
-
-
-def find_environment(prefix: Path | None, variables: Mapping[str, str]) -> Environment:
+def find_environment(prefix: Path | None, variables: Mapping[str, str]) -> InstalledEnvironment:
     """Describe an environment.
 
     `prefix` is a folder or a Python. Without one, the active environment is taken.
@@ -83,40 +45,19 @@ def find_environment(prefix: Path | None, variables: Mapping[str, str]) -> Envir
     try:
         command = [str(python), "-I", "-S", "-B", "-c", _QUESTION]
         done = subprocess.run(command, capture_output=True, timeout=30, env=variables)
-        numbers, system_sites, user_site = json.loads(done.stdout)
+        numbers, shared_sites, user_site = json.loads(done.stdout)
     except (OSError, ValueError, subprocess.TimeoutExpired):
         fix = "if the Python that it was made from is gone, make the environment anew"
         raise bad_input(f"{python} does not start as a Python 3", fix) from None
     version = PythonVersion(*numbers)
-    shared = system_sites if variables.get("PYTHONNOUSERSITE") else [user_site, *system_sites]
-    folders = [*variables.get("PYTHONPATH", "").split(os.pathsep), *_sites(root, version, shared)]
-    added = [folder for each in filter(None, folders) for folder in added_by_pth(Path(each))]
-    folders += [str(folder) for folder in added if any(folder.glob("*.dist-info"))]
-    sites = dict.fromkeys(Path(each).resolve() for each in folders if os.path.isdir(each))
-    return Environment(
-        root=root, python=python, version=version, sites=tuple(sites), variables=variables
-    )
-
-
-def _read_without_running(root: Path, variables: Mapping[str, str]) -> Environment:
-    """Describe an environment from its files alone."""
-    sites = [site for site in sorted(root.glob(layout.SITE_PATTERN)) if site.is_dir()]
-    state = Prefix(root).read_state()
-    series = [
-        re.fullmatch(r"python3\.([0-9]{1,3})t?", site.resolve().parent.name) for site in sites
-    ]
-    minor = next((int(match[1]) for match in series if match), None)
-    if minor is None and not (sites and state):
-        fix = "run `cudalock install`, or name an environment with --prefix"
-        raise bad_input(f"{_DEFAULT} holds no environment", fix)
-    return Environment(
-        root=root,
-        python=Prefix(root).python,
-        version=PythonVersion.parse(state.python) if state else PythonVersion(3, minor or 0),
-        sites=tuple(dict.fromkeys(site.resolve() for site in sites)),
-        variables=variables,
-        untrusted=Path.cwd(),
-    )
+    if not variables.get("PYTHONNOUSERSITE"):
+        shared_sites.insert(0, user_site)
+    names = variables.get("PYTHONPATH", "").split(os.pathsep)
+    names += _site_folders(root, version, shared_sites)
+    sites = [Path(name) for name in names if os.path.isdir(name)]
+    added = [folder for site in sites for folder in added_by_pth(site)]
+    sites += [folder for folder in added if any(folder.glob("*.dist-info"))]
+    return _describe(root, python, version, sites, variables)
 
 
 def added_by_pth(site: Path) -> Iterator[Path]:
@@ -125,6 +66,40 @@ def added_by_pth(site: Path) -> Iterator[Path]:
         with contextlib.suppress(OSError, ValueError):
             lines = filter(None, map(str.strip, file.read_text(errors="replace").splitlines()))
             yield from (site / line for line in lines if os.path.isdir(site / line))
+
+
+def _describe(
+    root: Path,
+    python: Path,
+    version: PythonVersion,
+    sites: Iterable[Path],
+    variables: Mapping[str, str],
+) -> InstalledEnvironment:
+    return InstalledEnvironment(
+        root=root,
+        prefix=Path(prefix_of(str(root))),
+        python=python,
+        version=version,
+        sites=tuple(dict.fromkeys(site.resolve() for site in sites)),
+        is_locked=Prefix(root).meta.is_dir(),
+        variables=variables,
+    )
+
+
+def _read_without_running(root: Path, variables: Mapping[str, str]) -> InstalledEnvironment:
+    """Describe an environment from its files alone."""
+    sites = [site for site in sorted(root.glob(layout.SITE_PATTERN)) if site.is_dir()]
+    folders = (site.resolve().parent.name for site in sites)
+    matches = (re.fullmatch(r"python3\.([0-9]{1,3})t?", folder) for folder in folders)
+    if sites and (state := Prefix(root).read_state()):
+        version = PythonVersion.parse(state.python)
+    elif match := next(filter(None, matches), None):
+        version = PythonVersion(3, int(match[1]))
+    else:
+        fix = "run `cudalock install`, or name an environment with --prefix"
+        raise bad_input(f"{_DEFAULT} holds no environment", fix)
+    environment = _describe(root, Prefix(root).python, version, sites, variables)
+    return replace(environment, untrusted=Path.cwd())
 
 
 def _python_on_path(variables: Mapping[str, str]) -> str:
@@ -140,9 +115,8 @@ def _python_in(prefix: Path) -> Path:
     prefix = prefix.absolute()
     if prefix.is_file() and prefix.parent.name == "shims":  # pyenv's stand for another file
         command = [str(prefix), "-I", "-S", "-c", "import sys; print(sys.executable)"]
-        return Path(
-            subprocess.run(command, capture_output=True, text=True).stdout.strip() or prefix
-        )
+        done = subprocess.run(command, capture_output=True, text=True)
+        return Path(done.stdout.strip() or prefix)
     if prefix.is_file():
         root = Path(layout.root_of(prefix))
         return prefix if environment_in(root) == root else Prefix(environment_in(root)).python
@@ -153,13 +127,12 @@ def _python_in(prefix: Path) -> Path:
     return Path(python)
 
 
-def _sites(root: Path, version: PythonVersion, shared: list[str]) -> Iterator[str]:
+def _site_folders(root: Path, version: PythonVersion, shared: list[str]) -> list[str]:
+    """Return a venv's own sites, and its Python's `shared` ones unless it shuts them out."""
     settings = root / "pyvenv.cfg"
-    if settings.is_file():
-        yield layout.site_path(root, *version.series)
-        yield from map(
-            str, root.glob(f"lib64/python{version.major}.{version.minor}*/site-packages")
-        )
-        text = settings.read_text(errors="replace").lower().replace(" ", "")
-        shared = shared if "include-system-site-packages=true" in text else []
-    yield from shared
+    if not settings.is_file():
+        return shared
+    own = [layout.site_path(root, *version.series)]
+    own += map(str, root.glob(f"lib64/python{version.major}.{version.minor}*/site-packages"))
+    text = settings.read_text(errors="replace").lower().replace(" ", "")
+    return own + shared if "include-system-site-packages=true" in text else own

@@ -12,7 +12,6 @@ from cudalock.diagnosis.remedies import toolchain_at_hand, with_nvcc_advice
 from cudalock.doctor.compilers import Nvcc, compiler_symptoms, find_compilers
 from cudalock.doctor.dlls import dll_symptoms
 from cudalock.doctor.driver import driver_symptoms, host_symptoms
-from cudalock.doctor.environment import Environment
 from cudalock.doctor.fitting import fit_symptoms
 from cudalock.doctor.imports import import_symptoms
 from cudalock.doctor.installation import Installation
@@ -22,7 +21,9 @@ from cudalock.doctor.replay import Replay
 from cudalock.doctor.symbols import numpy_symptoms, system_symptoms
 from cudalock.doctor.symptoms import Symptom, merge
 from cudalock.host.model import Host
+from cudalock.installed.environment import InstalledEnvironment
 from cudalock.installed.packages import Package
+from cudalock.installed.records import RecordedFile
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +39,7 @@ class Examination:
 
 
 def examine(
-    environment: Environment, target: Target, host: Host | None, file: Path | None = None
+    environment: InstalledEnvironment, target: Target, host: Host | None, file: Path | None = None
 ) -> Examination:
     """With no `host`, the target is another machine, whose driver cannot be looked at."""
     replay = Replay(installation := Installation(environment, target))
@@ -110,7 +111,7 @@ def _package_symptoms(replay: Replay) -> Iterator[Symptom]:
 
 
 def _loose_dll(installation: Installation, file: Path) -> Package:
-    site, files = str(file.absolute().parent), {file.name: ("", "")}
+    site, files = str(file.absolute().parent), {file.name: RecordedFile()}
     package = Package(
         name=file.name, version="", site=site, files=files, read=installation.machine.read
     )

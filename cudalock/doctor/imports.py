@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cudalock.core.findings import Finding, Severity
 from cudalock.cuda.conda import pypi_names
-from cudalock.doctor.environment import Environment, added_by_pth
+from cudalock.doctor.environment import added_by_pth
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.symptoms import Symptom
 from cudalock.imports import table
@@ -17,13 +17,14 @@ from cudalock.imports.project import ProjectUses, read_project
 from cudalock.imports.site import Site
 from cudalock.imports.walk import Break, Walk
 from cudalock.index.metadata import plain_requirements
+from cudalock.installed.environment import InstalledEnvironment
 from cudalock.installed.packages import Package
 
 
 class InstalledModules:
     """An environment's Python code, under the names that its packages have on an index."""
 
-    def __init__(self, environment: Environment, packages: Sequence[Package]) -> None:
+    def __init__(self, environment: InstalledEnvironment, packages: Sequence[Package]) -> None:
         self._sites = environment.sites
         self.packages: dict[str, Package] = {}
         self.code: dict[str, Code] = {}

@@ -13,7 +13,6 @@ from cudalock.doctor.examination import Examination
 from cudalock.doctor.installation import Installation
 from cudalock.index.channels import spec_name
 from cudalock.installed.packages import Package
-from cudalock.installed.records import normalise
 from cudalock.system.files import path_of_url
 
 _TOOLING = {"python", "pip", "setuptools", "wheel", "uv", "conda", "cudalock"}
@@ -62,8 +61,7 @@ def _requested(installation: Installation) -> Iterator[Package]:
 def _needs(package: Package) -> list[str]:
     if package.record:
         return package.record.needed_names
-    lines = package.metadata.requires if package.metadata else ()
-    return [normalise(re.split(r"[^\w.-]", line)[0]) for line in lines if "extra" not in line]
+    return package.required_names(unless="extra")
 
 
 def _line(package: Package, *, pinned: bool) -> str:

@@ -6,21 +6,20 @@ import os
 from collections.abc import Iterable
 from functools import cached_property
 
-from cudalock.binary.ld_cache import read_cache
-from cudalock.binary.loader import Loaded, Machine
+from cudalock.binary.loader import Loaded
 from cudalock.binary.pe import read_dll
 from cudalock.cuda import compat
 from cudalock.cuda.target import Target
-from cudalock.doctor.environment import Environment
-from cudalock.installed.packages import Package, read_packages
+from cudalock.installed.environment import InstalledEnvironment
+from cudalock.installed.packages import Package
 from cudalock.system import shell
 
 
 class Installation:
-    def __init__(self, environment: Environment, target: Target) -> None:
+    def __init__(self, environment: InstalledEnvironment, target: Target) -> None:
         self.environment = environment
-        self.machine = Machine(environment.variables, read_cache())
-        self.packages = read_packages(environment, self.machine.read)
+        self.machine = environment.machine
+        self.packages = environment.packages
         drivers = (each.evidence for each in self.packages if each.name == compat.PACKAGE)
         self.target = compat.lifted(target, list(drivers)) if environment.is_locked else target
         self.torch = self.with_file("torch/version.py")

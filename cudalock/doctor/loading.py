@@ -22,6 +22,7 @@ from cudalock.doctor.symbols import missing_symbols, missing_versions, numpy_sym
 from cudalock.doctor.symptoms import Symptom, merge
 from cudalock.evidence.installed import read_extension
 from cudalock.installed.packages import Package
+from cudalock.installed.records import RecordedFile
 
 
 def loading_symptoms(replay: Replay) -> Iterator[Symptom]:
@@ -93,7 +94,11 @@ def extension_symptoms(replay: Replay, file: Dynamic) -> Iterator[Symptom]:
     installation, name = replay.installation, os.path.basename(file.path)
     site = os.path.dirname(file.path)
     alone = Package(
-        name=name, version="", site=site, files={name: ("", "")}, read=installation.machine.read
+        name=name,
+        version="",
+        site=site,
+        files={name: RecordedFile()},
+        read=installation.machine.read,
     )
     own = Replay(installation, with_torch=replay.with_torch)
     own.open_files(next(iter(installation.owners(file.path)), alone), [file.path])

@@ -1,14 +1,11 @@
-"""Installing a lock's conda packages, and reading what conda-meta says is installed."""
+"""Installing a lock's conda packages."""
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from cudalock.core.findings import Finding, Refused, Undetermined
 from cudalock.core.redaction import redact
@@ -18,16 +15,6 @@ from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.system import layout
 
 
-@dataclass(frozen=True, slots=True)
-class CondaInstalled:
-    name: str
-    version: str
-    files: Sequence[str]
-    """Relative to the prefix."""
-    facts: Mapping[str, Any]
-    """Its whole record."""
-
-
 def stem(package: LockedPackage) -> str:
     """name-version-build, as conda-meta names a package's record."""
     return f"{package.name}-{package.version}-{package.conda.build if package.conda else ''}"
@@ -35,18 +22,6 @@ def stem(package: LockedPackage) -> str:
 
 def has_layer(root: Path, packages: Sequence[LockedPackage]) -> bool:
     return all(os.path.exists(root / "conda-meta" / f"{stem(each)}.json") for each in packages)
-
-
-def installed_packages(root: Path) -> dict[str, CondaInstalled]:
-    found = {}
-    for path in sorted(root.glob("conda-meta/*.json")):
-        try:
-            record = json.loads(path.read_bytes())
-            files = [str(each) for each in record.get("files", ())]
-            found[record["name"]] = CondaInstalled(record["name"], record["version"], files, record)
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
-            continue
-    return found
 
 
 def install_layer(

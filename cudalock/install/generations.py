@@ -24,10 +24,10 @@ from pathlib import Path
 
 from cudalock.core.findings import BadInput, Finding, Undetermined, bad_input
 from cudalock.files.storage import replace_file
-from cudalock.install.conda_layer import installed_packages
 from cudalock.install.environment import CURRENT, GENERATIONS, LATE_VARIABLES, META
 from cudalock.install.manifest import all_distributions, files_of
 from cudalock.install.prefix import Prefix, make_folder
+from cudalock.installed.records import installed_packages
 from cudalock.system.files import HAS_LINKS, is_folder, remove
 from cudalock.system.leases import Lease, take_lease
 from cudalock.system.locking import exclusive

@@ -18,10 +18,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cudalock.cuda.values import PythonVersion
-from cudalock.install.conda_layer import CondaInstalled, installed_packages, stem
+from cudalock.install.conda_layer import stem
 from cudalock.install.environment import META
 from cudalock.install.prefix import Prefix, write_marked
-from cudalock.installed.records import distributions, normalise, record_hash, recorded_files
+from cudalock.installed.records import (
+    CondaInstalled,
+    distributions,
+    installed_packages,
+    normalise,
+    record_hash,
+    recorded_files,
+)
 from cudalock.lock.model import LockedTarget
 from cudalock.system import layout
 from cudalock.system.files import is_folder

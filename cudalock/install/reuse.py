@@ -10,10 +10,9 @@ import stat
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from cudalock.install.conda_layer import installed_packages
 from cudalock.install.manifest import files_of, is_own, read_manifest, walk
 from cudalock.install.prefix import Prefix
-from cudalock.installed.records import distributions, owned_files
+from cudalock.installed.records import distributions, installed_packages, owned_files
 from cudalock.lock.model import LockedPackage
 from cudalock.system.layout import COMMANDS
 

@@ -21,11 +21,10 @@ from cudalock.install.environment import META, VARIABLES, activated, prefix_of
 from cudalock.install.generations import FlatPrefix
 from cudalock.install.hooks.plans import write_compat, write_hook
 from cudalock.install.integrity import (
-    Loss,
     check_doubles,
     check_overwritten,
-    conda_losses,
     locked_losses,
+    python_losses,
 )
 from cudalock.install.manifest import walk, write_manifest
 from cudalock.install.mirrors import link_folders, relocated
@@ -45,6 +44,7 @@ from cudalock.install.users_files import Signatures, UsersFiles
 from cudalock.install.uv import Uv
 from cudalock.install.wheel_layer import Wheels
 from cudalock.install.windows import missing_build_tools, write_dll_hook, write_windows_activation
+from cudalock.installed.integrity import MissingFiles
 from cudalock.installed.records import distributions, normalise
 from cudalock.lock.graph import in_dependency_order
 from cudalock.lock.model import LockedPackage, LockedTarget
@@ -82,7 +82,7 @@ class _Base:
 
     prefix: Prefix
     state: State
-    losses: Sequence[Loss]
+    losses: Sequence[MissingFiles]
 
 
 def sync(
@@ -277,7 +277,7 @@ def _interpreter(
     if update.old and not options.reinstall:
         folder = update.old.base_python()
         python = Path(layout.python_path(folder))
-        if folder.parent == meta and not any(conda_losses(folder)):
+        if folder.parent == meta and not python_losses(folder):
             found = probe_interpreter(python)
         if found and satisfies(found.version, oldest):
             return found

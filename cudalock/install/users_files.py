@@ -18,7 +18,6 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from cudalock.core.findings import Finding
-from cudalock.install.conda_layer import installed_packages
 from cudalock.install.environment import META, prefix_of
 from cudalock.install.manifest import (
     Entry,
@@ -33,7 +32,7 @@ from cudalock.install.manifest import (
 )
 from cudalock.install.prefix import Prefix, make_folder, write_marked
 from cudalock.install.reuse import link_file, replace_path
-from cudalock.installed.records import normalise
+from cudalock.installed.records import installed_packages, normalise
 from cudalock.lock.model import LockedTarget
 from cudalock.system.files import is_folder
 from cudalock.system.layout import COMMANDS

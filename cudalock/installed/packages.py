@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from packaging.version import InvalidVersion, Version
 
@@ -24,31 +24,32 @@ from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.families import Family, family_of
 from cudalock.cuda.libraries import component_of
 from cudalock.cuda.library_names import as_on_linux, is_dll, is_shared_library
-from cudalock.doctor.environment import Environment
 from cudalock.evidence.installed import read_installed_conda
 from cudalock.evidence.reader import read_wheel
 from cudalock.index.channels import Record
 from cudalock.index.metadata import Metadata, parse_metadata
 from cudalock.index.trees import find_code
-from cudalock.install.conda_layer import installed_packages
-from cudalock.install.prefix import Prefix
-from cudalock.installed.records import normalise, recorded_files
+from cudalock.installed.records import RecordedFile, info_text, normalise, recorded_files
 from cudalock.system.files import path_of_url, relative
 
-TORCH_LIBRARY = re.compile(r"lib(torch|c10|caffe2|ATen)\w*\.so")
+if TYPE_CHECKING:
+    from cudalock.installed.environment import InstalledEnvironment
 
-Reader = Callable[[str], Dynamic | None]
+TORCH_LIBRARY = re.compile(r"lib(torch|c10|caffe2|ATen)\w*\.so")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Package:
+    """An installed wheel or conda package. Its binaries are read when they are first needed."""
+
     name: str
     version: str
     site: str
-    files: Mapping[str, tuple[str, str]] = field(repr=False)
-    """Paths from `site`, each with its recorded hash and size, which may be empty."""
-    read: Reader = field(repr=False)
+    files: Mapping[str, RecordedFile] = field(repr=False)
+    """By their paths from `site`."""
+    read: Callable[[str], Dynamic | None] = field(repr=False)
     metadata: Metadata | None = None
+    """A wheel's."""
     record: Record | None = None
     """Conda's."""
     origin: Mapping[str, Any] = field(default_factory=dict)
@@ -59,30 +60,42 @@ class Package:
 
     @property
     def family(self) -> Family | None:
+        """Its row in the table of GPU packages."""
         return conda_family_of(self.name) if self.record else family_of(self.name)
 
+    @property
+    def is_cuda_component(self) -> bool:
+        """Whether it is one of NVIDIA's libraries."""
+        return bool(self.family and self.family.component)
+
     def path(self, file: str) -> str:
+        """Return the whole path of one of its `files`."""
         return os.path.normpath(os.path.join(self.site, file))
 
     def on_disk(self, *patterns: str) -> list[str]:
         """Return the files in site-packages that match, whichever package installed them."""
-        return [str(path) for each in patterns for path in sorted(Path(self.site).glob(each))]
+        site = Path(self.site)
+        return [str(path) for pattern in patterns for path in sorted(site.glob(pattern))]
 
     @cached_property
     def folders(self) -> set[str]:
+        """Its entries at the top of site-packages."""
         return {file.partition("/")[0] for file in self.files}
 
     @cached_property
     def library_paths(self) -> list[str]:
-        files = (file for file in self.files if is_shared_library(file))
+        """The shared libraries that it lists, stubs aside, whether or not they are still there."""
+        files = filter(is_shared_library, self.files)
         return [self.path(file) for file in files if "/stubs/" not in file]
 
     @cached_property
     def libraries(self) -> list[Dynamic]:
+        """Its ELF libraries."""
         return list(dict.fromkeys(filter(None, map(self.read, self.library_paths))))
 
     @cached_property
     def dlls(self) -> list[Dll]:
+        """Its Windows libraries."""
         return list(filter(None, map(read_dll, filter(is_dll, self.library_paths))))
 
     @property
@@ -92,9 +105,11 @@ class Package:
 
     @cached_property
     def uses_gpu(self) -> bool:
-        """Or torch, whose extensions break in the same ways."""
-        if self.family or (self.record and not any(map(_is_module, self.files))):
-            return bool(self.family)
+        """Whether it has GPU code, or links CUDA or torch, whose extensions break alike."""
+        if self.family:
+            return True
+        if self.record and not any(map(is_native_module, self.files)):
+            return False
         return any(
             any(map(_is_for_gpu, library.needed)) or library.section(".nv_fatbin")
             for library in self.binaries
@@ -102,19 +117,28 @@ class Package:
 
     @cached_property
     def evidence(self) -> Evidence:
+        """What its installed files need of a GPU."""
         plain = Evidence(name=self.name, version=self.version)
         try:
             if self.record:
                 return read_installed_conda(self.record, self.binaries if self.uses_gpu else ())
             if self.metadata and self.uses_gpu:
-                files = (each for each in self.files if not each.endswith((".pyc", ".pyi")))
+                files = (file for file in self.files if not file.endswith((".pyc", ".pyi")))
                 version = Version(self.version)
                 return read_wheel(self.name, version, Folder(self.site, files), self.metadata)
         except (DamagedFile, InvalidVersion, OSError) as error:
             return replace(plain, kind="gpu", gap=f"its files cannot be read: {error}")
         return plain
 
+    def required_names(self, *, unless: str) -> list[str]:
+        """Return the names that a wheel requires, in the lines that lack the text `unless`."""
+        if self.metadata is None:
+            return []
+        lines = [line for line in self.metadata.requires if unless not in line]
+        return [normalise(re.split(r"[^\w.-]", line)[0]) for line in lines]
+
     def mentions(self, pattern: str, files: str = "*.py") -> bool:
+        """Tell whether a regular expression is found in one of its files."""
         for path in map(self.path, fnmatch.filter(self.files, files)):
             with contextlib.suppress(OSError):
                 if re.search(pattern.encode(), Path(path).read_bytes()):
@@ -122,17 +146,24 @@ class Package:
         return False
 
 
-def read_packages(environment: Environment, read: Reader) -> list[Package]:
-    conda = list(_conda_packages(environment, read))
-    taken = {p.path(f) for p in conda for f in p.files if f.endswith(("/METADATA", "/PKG-INFO"))}
+def is_native_module(file: str) -> bool:
+    """Tell whether a path from site-packages is a compiled module that Python can import."""
+    return file.endswith((".so", ".pyd")) and not file.startswith("../")
+
+
+def read_packages(environment: InstalledEnvironment) -> list[Package]:
+    """Return the wheels that an environment imports, and then its conda packages."""
     wheels: list[Package] = []
     for site in environment.sites:
         hidden = {package.name for package in wheels}
-        found = (_wheel(info, taken, read) for info in sorted(site.glob("*.*-info")))
         # Debian installs both a .dist-info and an .egg-info for some packages.
-        once = {str(package): package for package in reversed(list(filter(None, found)))}
-        wheels += [package for package in reversed(once.values()) if package.name not in hidden]
-    return [*wheels, *conda]
+        releases: dict[str, Package] = {}
+        for info in sorted(site.glob("*.*-info")):
+            package = _read_wheel(environment, info)
+            if package and package.name not in hidden:
+                releases.setdefault(str(package), package)
+        wheels += releases.values()
+    return [*wheels, *_read_conda_packages(environment)]
 
 
 def _is_for_gpu(library: str) -> bool:
@@ -140,49 +171,59 @@ def _is_for_gpu(library: str) -> bool:
     return bool(component_of(soname) or TORCH_LIBRARY.match(soname)) or soname == "libcuda.so.1"
 
 
-def _is_module(file: str) -> bool:
-    return file.endswith((".so", ".pyd")) and not file.startswith("../")
-
-
-def _wheel(info: Path, taken: set[str], read: Reader) -> Package | None:
+def _read_wheel(environment: InstalledEnvironment, info: Path) -> Package | None:
+    """Read a .dist-info or .egg-info folder. Returns None if it is damaged, or is conda's."""
     head = info / ("METADATA" if info.suffix == ".dist-info" else "PKG-INFO")
+    if str(head) in environment.conda_metadata and not _was_replaced_by_pip(info):
+        return None
     try:
         metadata = parse_metadata(head.read_text("utf-8", "replace").partition("\n\n")[0])
     except (OSError, DamagedFile):
         return None
-    if str(head) in taken and _text(info / "INSTALLER").strip() not in ("pip", "uv"):
-        return None
-    if str(head) in taken and _text(info / "direct_url.json"):  # as conda's builds leave it
-        return None
-    origin, files = _json(info / "direct_url.json"), recorded_files(info)
-    folders = [] if files else [info.parent / n for n in _text(info / "top_level.txt").split()]
+    site = info.parent
+    origin = _direct_url(info)
+    files = recorded_files(info)
+    unrecorded = []
+    if not files:
+        unrecorded += [site / name for name in info_text(info, "top_level.txt").split()]
     if "editable" in str(origin.get("dir_info")):
-        folders.append(path_of_url(str(origin.get("url"))))
-    for folder in folders:
-        files |= {relative(path, info.parent): ("", "") for path in _code_in(folder)}
+        unrecorded.append(path_of_url(str(origin.get("url"))))
+    for folder in unrecorded:
+        for path in sorted(find_code(folder).files):
+            if path.endswith((".so", ".pyd", ".py")):
+                files[relative(str(folder / path), site)] = RecordedFile()
     return Package(
         name=normalise(metadata.name),
         version=metadata.version,
-        site=str(info.parent),
+        site=str(site),
         files=files,
-        read=read,
+        read=environment.machine.read,
         metadata=metadata,
         origin=origin,
     )
 
 
-def _code_in(folder: Path) -> Iterator[str]:
-    """For packages that have no record of their files."""
-    paths = (path for path in find_code(folder).files if path.endswith((".so", ".pyd", ".py")))
-    return (str(folder / path) for path in sorted(paths))
+def _was_replaced_by_pip(info: Path) -> bool:
+    """Conda's own builds may name pip as their installer too, but leave a direct_url.json."""
+    return info_text(info, "INSTALLER") in ("pip", "uv") and not info_text(info, "direct_url.json")
 
 
-def _conda_packages(environment: Environment, read: Reader) -> Iterator[Package]:
-    site = Prefix(environment.root).site(environment.version)
-    lead, top = f"{relative(site, environment.root)}/", relative(environment.root, site)
-    for installed in installed_packages(environment.root).values():
+def _direct_url(info: Path) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        if isinstance(found := json.loads(info_text(info, "direct_url.json")), dict):
+            return found
+    return {}
+
+
+def _read_conda_packages(environment: InstalledEnvironment) -> Iterator[Package]:
+    site = environment.site
+    down_to_site = f"{relative(site, environment.root)}/"
+    up_to_root = relative(environment.root, site)
+    for installed in environment.conda_records.values():
         files = (
-            file.removeprefix(lead) if file.startswith(lead) else f"{top}/{file}"
+            file.removeprefix(down_to_site)
+            if file.startswith(down_to_site)
+            else f"{up_to_root}/{file}"
             for file in installed.files
         )
         with contextlib.suppress(KeyError, TypeError):
@@ -190,15 +231,17 @@ def _conda_packages(environment: Environment, read: Reader) -> Iterator[Package]
                 name=installed.name,
                 version=installed.version,
                 site=str(site),
-                files=dict.fromkeys(files, ("", "")),
-                read=read,
-                record=_record(installed.facts),
+                files=dict.fromkeys(files, RecordedFile()),
+                read=environment.machine.read,
+                record=_channel_record(installed.facts),
             )
 
 
-def _record(facts: Mapping[str, Any]) -> Record:
+def _channel_record(facts: Mapping[str, Any]) -> Record:
     return Record(
-        **{key: facts[key] for key in ("name", "version", "build")},
+        name=facts["name"],
+        version=facts["version"],
+        build=facts["build"],
         sha256=None,
         md5=None,
         size=None,
@@ -209,17 +252,3 @@ def _record(facts: Mapping[str, Any]) -> Record:
         constrains=tuple(facts.get("constrains") or ()),
         noarch="python" if "python" in str(facts.get("noarch")) else None,
     )
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text("utf-8", "replace")
-    except OSError:
-        return ""
-
-
-def _json(path: Path) -> dict[str, Any]:
-    with contextlib.suppress(ValueError):
-        if isinstance(found := json.loads(_text(path)), dict):
-            return found
-    return {}

@@ -15,8 +15,8 @@ from packaging.utils import canonicalize_name, canonicalize_version
 from cudalock.core.findings import Finding
 from cudalock.cuda.libraries import component_of, component_of_wheel
 from cudalock.cuda.library_names import is_shared_library
-from cudalock.install.conda_layer import installed_packages
-from cudalock.install.integrity import Loss
+from cudalock.installed.integrity import MissingFiles
+from cudalock.installed.records import installed_packages
 from cudalock.lock.model import LockedTarget
 
 
@@ -75,7 +75,7 @@ def read_conda_packages(root: Path) -> dict[str, Distribution]:
 def find_damage(
     installed: dict[str, Distribution],
     target: LockedTarget | None,
-    losses: Sequence[Loss],
+    losses: Sequence[MissingFiles],
     repair: str,
 ) -> Iterator[Finding]:
     """Report differences from the lock, the `losses`, and any CUDA library that is gone."""

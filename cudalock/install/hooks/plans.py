@@ -23,9 +23,8 @@ from cudalock.cuda.libraries import component_of, components, is_driver_library
 from cudalock.cuda.library_names import is_shared_library
 from cudalock.cuda.target import Target
 from cudalock.files.storage import replace_file
-from cudalock.install.conda_layer import installed_packages
 from cudalock.install.hooks import compat as compat_hook
-from cudalock.installed.records import distributions, normalise, owned_files
+from cudalock.installed.records import distributions, installed_packages, normalise, owned_files
 from cudalock.lock.model import LockedTarget
 from cudalock.system.files import relative
 
