@@ -23,8 +23,8 @@ from cudalock.doctor.libraries import missing_torch_library
 from cudalock.doctor.remedies import for_this_torch
 from cudalock.doctor.symptoms import Symptom
 from cudalock.evidence.names import cuda_of_sonames
+from cudalock.install.hooks.plans import hooked_folders
 from cudalock.install.prefix import Prefix
-from cudalock.install.windows import hooked_folders
 from cudalock.installed.packages import TORCH_LIBRARY, Package
 from cudalock.system import driver, layout, places
 

@@ -23,6 +23,7 @@ from cudalock.install.environment import (
     activation_scripts,
 )
 from cudalock.install.hooks import toolchain as toolchain_hook
+from cudalock.install.hooks.writer import TOOLCHAIN, write_hook
 from cudalock.install.prefix import Prefix
 from cudalock.lock.model import LockedTarget, Toolchain
 from cudalock.system import leases
@@ -92,9 +93,6 @@ echo '  fix: `cudalock add NAME` adds a package, and `cudalock tree` lists them'
 echo '  fix: for pip itself: cudalock run --with pip pip' >&2
 exit 1
 """
-# Python reads .pth files in the order of their names, and this one has to come first.
-_PIN_MODULE = "__cudalock_lease"
-_TOOLCHAIN_MODULE = "_cudalock_toolchain"
 
 
 def write_activation(target: LockedTarget, prefix: Prefix) -> None:
@@ -123,16 +121,8 @@ def write_activation(target: LockedTarget, prefix: Prefix) -> None:
         text = f"{os.fsdecode(activate.read_bytes())}\n{lease}"
     _write(activate, text)
 
-    site = prefix.site(target.runs_on.python)
-    write_lease_hook(site)
-    _write_variables(target, prefix, site)
+    _write_variables(target, prefix)
     _write_pip_stand_ins(target, prefix)
-
-
-def write_lease_hook(site: Path) -> None:
-    site.mkdir(parents=True, exist_ok=True)
-    _write(site / f"{_PIN_MODULE}.py", f"{Path(leases.__file__).read_text('utf-8')}\n\npin()\n")
-    _write(site / f"{_PIN_MODULE}.pth", f"import {_PIN_MODULE}\n")
 
 
 def _write_pip_stand_ins(target: LockedTarget, prefix: Prefix) -> None:
@@ -169,7 +159,7 @@ def _for_builds(target: LockedTarget, prefix: Prefix) -> str:
     )
 
 
-def _write_variables(target: LockedTarget, prefix: Prefix, site: Path) -> None:
+def _write_variables(target: LockedTarget, prefix: Prefix) -> None:
     """Write what the scripts set as data too, for `run` and for a Python that an editor starts."""
     plain = (
         package_variables(prefix.root) | _cuda_path(target, prefix.root) | dict(target.variables)
@@ -179,13 +169,12 @@ def _write_variables(target: LockedTarget, prefix: Prefix, site: Path) -> None:
         variables = _toolchain_variables(target, target.toolchain, prefix)
         overridable = {*variables, "TORCH_EXTENSIONS_DIR"}
         variables |= {name: value for name, value in target.variables if name in overridable}
-        folders = [str(prefix.cuda_home / "bin"), str(prefix.root / "bin")]
+        compilers = str(prefix.cuda_home / "bin")
         name = _extensions_name(target, target.toolchain, prefix)
-        settings["toolchain"] = [variables, folders[:1], name]
-        source = Path(toolchain_hook.__file__).read_text("utf-8")
-        call = f"apply(os.environ, {variables!a}, {folders!a}, {name!a})"
-        _write(site / f"{_TOOLCHAIN_MODULE}.py", f"{source}\n\n{call}\n")
-        _write(site / f"{_TOOLCHAIN_MODULE}.pth", f"import {_TOOLCHAIN_MODULE}\n")
+        settings["toolchain"] = [variables, [compilers], name]
+        folders = [compilers, str(prefix.root / "bin")]
+        plan = {"variables": variables, "folders": folders, "extensions": name}
+        write_hook(prefix.site(target.runs_on.python), TOOLCHAIN, toolchain_hook, plan)
     if plain or target.toolchain:
         _write(prefix.root / VARIABLES, json.dumps(settings))
 

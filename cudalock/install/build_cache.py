@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from cudalock.files.storage import cache_dir, parse_toml, writable
 from cudalock.index.trees import NATIVE_SUFFIXES, source_files
 from cudalock.install.environment import GENERATIONS
-from cudalock.install.manifest import read_json
+from cudalock.install.prefix import read_json
 from cudalock.installed.records import normalise, record_hash
 from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.system.files import remove

@@ -33,10 +33,9 @@ from cudalock.install.build_cache import (
     words_of,
 )
 from cudalock.install.environment import activated, prefix_of
-from cudalock.install.manifest import read_json
 from cudalock.install.mirrors import fetch_file, relocated
 from cudalock.install.options import InstallOptions
-from cudalock.install.prefix import Prefix, make_folder
+from cudalock.install.prefix import Prefix, make_folder, read_json
 from cudalock.install.reuse import replace_path
 from cudalock.install.status import built_against
 from cudalock.install.toolchain import compiler_identity

@@ -15,12 +15,12 @@ import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cudalock.cuda.values import PythonVersion
 from cudalock.install.conda_layer import stem
 from cudalock.install.environment import META
-from cudalock.install.prefix import Prefix, write_marked
+from cudalock.install.prefix import Prefix, read_json, write_marked
 from cudalock.installed.records import (
     CondaInstalled,
     distributions,
@@ -36,7 +36,7 @@ from cudalock.system.files import is_folder
 _OWN_FILES = re.compile(
     r"\.lock|\.gitignore|CACHEDIR\.TAG|pyvenv\.cfg|lib64|conda-meta/history"
     r"|(bin|Scripts)/((de)?activate(_this)?|pydoc|pythonw?[0-9.]*|pip[0-9.]*)(\.[a-z0-9]+)?"
-    r"|.*/site-packages/(_virtualenv|_+cudalock_[a-z]+)\.(py|pth)"
+    r"|.*/site-packages/(_virtualenv|_+cudalock_[a-z]+)\.(py|pth|json)"
     rf"|{META}/.*"
 )
 
@@ -100,14 +100,6 @@ def read_manifest(generation: Prefix, successor: Prefix) -> Manifest:
         files = {file: Entry(*entry) for file, entry in document["files"].items()}
         return Manifest(root=Path(document["root"]), series=tuple(document["series"]), files=files)
     return _reconstructed(generation, successor)
-
-
-def read_json(path: Path) -> Any:
-    """Return what a plain file holds, or None."""
-    with contextlib.suppress(OSError, ValueError, RecursionError):
-        if stat.S_ISREG(path.lstat().st_mode):
-            return json.loads(path.read_bytes())
-    return None
 
 
 def is_own(file: str) -> bool:

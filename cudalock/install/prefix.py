@@ -9,6 +9,7 @@ import re
 import stat
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from cudalock.cuda.values import PythonVersion
 from cudalock.files.storage import replace_file
@@ -148,6 +149,14 @@ class Prefix:
 
     def write_state(self, state: State) -> None:
         write_marked(self.state_file, json.dumps(asdict(state), indent=1).encode())
+
+
+def read_json(path: Path) -> Any:
+    """Return what a plain file holds, or None."""
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        if stat.S_ISREG(path.lstat().st_mode):
+            return json.loads(path.read_bytes())
+    return None
 
 
 def write_marked(path: Path, content: bytes) -> None:

@@ -13,18 +13,7 @@ from cudalock.install.conda_layer import has_layer
 from cudalock.install.prefix import Prefix, State
 from cudalock.installed.records import distributions, normalise
 from cudalock.lock.model import LockedPackage, LockedTarget
-
-_WRITERS = (
-    "activation.py",
-    "hooks/compat.py",
-    "hooks/dlls.py",
-    "hooks/plans.py",
-    "hooks/preload.py",
-    "hooks/toolchain.py",
-    "../system/leases.py",
-    "windows.py",
-    "toolchain.py",
-)
+from cudalock.system import leases
 
 
 def has_usable_python(prefix: Prefix, state: State, target: LockedTarget) -> bool:
@@ -92,9 +81,12 @@ def hook_digest(prefix: Prefix, target: LockedTarget) -> str:
 
 
 def writer_digest() -> str:
-    """Return a value that changes with the code that writes hooks and scripts."""
-    code = b"".join((Path(__file__).parent / name).read_bytes() for name in _WRITERS)
-    return f"{zlib.crc32(code):08x}"
+    """Return a value that changes with the code that writes hooks and scripts.
+
+    That is taken to be this whole package, and the one body of a hook that lies outside it.
+    """
+    files = [*sorted(Path(__file__).parent.rglob("*.py")), Path(leases.__file__)]
+    return f"{zlib.crc32(b''.join(map(Path.read_bytes, files))):08x}"
 
 
 def conda_digest(prefix: Prefix, target: LockedTarget) -> str:
@@ -120,7 +112,7 @@ def needs_repair(prefix: Prefix) -> bool:
     from cudalock.install.integrity import locked_losses
 
     state = prefix.read_state()
-    if state is None or (state.writer and state.writer != writer_digest()):
+    if state is None or state.writer != writer_digest():
         return True
     return names_another_place(prefix) or bool(locked_losses(prefix, state))
 

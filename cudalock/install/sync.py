@@ -19,7 +19,7 @@ from cudalock.install.builder import Builder
 from cudalock.install.conda_layer import install_layer, run_link_scripts
 from cudalock.install.environment import META, VARIABLES, activated, prefix_of
 from cudalock.install.generations import FlatPrefix
-from cudalock.install.hooks.plans import write_compat, write_hook
+from cudalock.install.hooks.plans import write_compat_hook, write_lease_hook, write_library_hook
 from cudalock.install.integrity import (
     check_doubles,
     check_overwritten,
@@ -43,7 +43,7 @@ from cudalock.install.toolchain import check_toolchain, install_archives, write_
 from cudalock.install.users_files import Signatures, UsersFiles
 from cudalock.install.uv import Uv
 from cudalock.install.wheel_layer import Wheels
-from cudalock.install.windows import missing_build_tools, write_dll_hook, write_windows_activation
+from cudalock.install.windows import missing_build_tools, write_windows_activation
 from cudalock.installed.integrity import MissingFiles
 from cudalock.installed.records import distributions, normalise
 from cudalock.lock.graph import in_dependency_order
@@ -59,7 +59,7 @@ _OWN_FILES = (
     "bin/activate",
     layout.USUAL_PYTHON,
     "conda-meta/*.json",
-    f"{layout.SITE_PATTERN}/_*cudalock_*.p[yt]*",
+    f"{layout.SITE_PATTERN}/_*cudalock_*.*",
     f"{META}/*.sh",
     f"{META}/compat.txt",
     f"{META}/activation/*",
@@ -199,24 +199,17 @@ def _finish(
     target: LockedTarget, prefix: Prefix, builder: Builder, to_build: Sequence[LockedPackage]
 ) -> None:
     """Write cudalock's own files, and build the packages that need the rest in place."""
-    _write_library_hook(target, prefix)
+    write_lease_hook(target, prefix)
+    write_library_hook(target, prefix)
     if is_windows(target.solved_for.platform):
         write_windows_activation(target, prefix)
     else:
         _write_scripts(target, prefix, any(each.evidence.compiles_cuda for each in to_build))
     for package in in_dependency_order(to_build):
         builder.install(package)
-        _write_library_hook(target, prefix)
+        write_library_hook(target, prefix)
     # One start caches the hooks' bytecode, which a read-only prefix could not do later.
     subprocess.run([prefix.python, "-I", "-c", ""], stdin=subprocess.DEVNULL, capture_output=True)
-
-
-def _write_library_hook(target: LockedTarget, prefix: Prefix) -> None:
-    site = prefix.site(target.runs_on.python)
-    if is_windows(target.solved_for.platform):
-        write_dll_hook(prefix.root, site)
-    else:
-        write_hook(prefix.root, site, target)
 
 
 def _write_scripts(target: LockedTarget, prefix: Prefix, needs_nvcc: bool) -> None:
@@ -225,7 +218,7 @@ def _write_scripts(target: LockedTarget, prefix: Prefix, needs_nvcc: bool) -> No
     for name in ("etc", "include", "share"):
         if not os.path.lexists(prefix.root / name):
             (prefix.root / name).mkdir()
-    write_compat(target, prefix.root, prefix.site(target.runs_on.python))
+    write_compat_hook(target, prefix)
     write_cuda_home(target, prefix)
     write_activation(target, prefix)
     if needs_nvcc and (lacking := check_toolchain(target, prefix)):

@@ -26,11 +26,10 @@ from cudalock.install.manifest import (
     files_of,
     generation_files,
     is_as_installed,
-    read_json,
     read_manifest,
     walk,
 )
-from cudalock.install.prefix import Prefix, make_folder, write_marked
+from cudalock.install.prefix import Prefix, make_folder, read_json, write_marked
 from cudalock.install.reuse import link_file, replace_path
 from cudalock.installed.records import installed_packages, normalise
 from cudalock.lock.model import LockedTarget

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import ast
-import contextlib
 import json
 import os
-import posixpath
 import re
 import shutil
 from collections.abc import Iterator, Mapping
@@ -14,15 +11,11 @@ from pathlib import Path
 
 from cudalock.core.findings import Finding
 from cudalock.cuda.cuda_home import gpu_variables
-from cudalock.cuda.libraries import component_of
-from cudalock.cuda.library_names import is_dll
 from cudalock.files.storage import replace_file
 from cudalock.host.probe import find_toolkits
-from cudalock.install.activation import package_variables, write_lease_hook
+from cudalock.install.activation import package_variables
 from cudalock.install.environment import VARIABLES, activated, prefix_of
-from cudalock.install.hooks import dlls as dll_hook
 from cudalock.install.prefix import Prefix
-from cudalock.installed.records import distributions, owned_files
 from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.system import layout, places
 from cudalock.system.files import relative, remove
@@ -31,58 +24,14 @@ GET_VISUAL_STUDIO = (
     "winget install Microsoft.VisualStudio.2022.BuildTools --override "
     '"--passive --wait --add Microsoft.VisualStudio.Workload.VCTools --includeRecommended"'
 )
-_HOOK_MODULE = "_cudalock_dlls"
 _FRONT_MODULE = "_cudalock_current"
 _FRONT = """import os, site, sys
 folder = os.path.normpath(os.path.join(os.path.dirname(__file__), {!a}))
 sys.prefix = sys.exec_prefix = os.path.dirname(os.path.dirname(folder))
 site.addsitedir(folder)
 """
-_TORCH_FOLDER = "torch/lib"
 # In a conda prefix, Python 3.13 has the first and earlier ones the second.
 _LAUNCHERS = ("Lib/venv/scripts/nt/venvlauncher.exe", "Lib/venv/scripts/nt/python.exe")
-
-
-def write_dll_hook(root: Path, site: Path) -> None:
-    module, trigger = site / f"{_HOOK_MODULE}.py", site / f"{_HOOK_MODULE}.pth"
-    for stale in (trigger, module, *site.glob(f"__pycache__/{_HOOK_MODULE}.*")):
-        stale.unlink(missing_ok=True)
-    if folders := _dll_folders(root, site):
-        source = Path(dll_hook.__file__).read_text(encoding="utf-8")
-        replace_file(module, f"{source}\n\ninstall({folders!a})\n".encode())
-        replace_file(trigger, f"import {_HOOK_MODULE}\n".encode())
-
-
-def hooked_folders(site: Path) -> list[str]:
-    """Return the folders that a written hook adds."""
-    with contextlib.suppress(OSError, ValueError, SyntaxError, TypeError):
-        call = (site / f"{_HOOK_MODULE}.py").read_text(encoding="utf-8").rpartition("\ninstall")[2]
-        return [os.path.normpath(site / each) for each in ast.literal_eval(call)]
-    return []
-
-
-def _dll_folders(root: Path, site: Path) -> list[str]:
-    """Return the folders that hold the environment's CUDA DLLs.
-
-    torch's own copies win over NVIDIA's wheels, since one process can have only one cuDNN.
-    """
-    names_in: dict[str, set[str]] = {}
-    for info in distributions(site).values():
-        for file in filter(is_dll, owned_files(info)):
-            folder, name = posixpath.split(file)
-            if component_of(name) and (folder == _TORCH_FOLDER or folder.startswith("nvidia/")):
-                names_in.setdefault(folder, set()).add(name)
-    in_torch = names_in.pop(_TORCH_FOLDER, set())
-    folders = [_TORCH_FOLDER] if in_torch else []
-    for folder, names in sorted(names_in.items()):
-        main_files = {name for name in names if name.count("_") == 1 or "nvrtc64" in name} or names
-        if not main_files <= in_torch:
-            folders.append(folder)
-    if layout.is_conda(root):
-        folders += (
-            relative(each, site) for each in (root / "Library/bin", root / "Library/bin/x64")
-        )
-    return folders
 
 
 def write_front(prefix: Path, generation: Prefix) -> None:
@@ -188,7 +137,6 @@ def write_windows_activation(target: LockedTarget, prefix: Prefix) -> None:
         variables |= gpu_variables(target.solved_for.gpus, target.toolchain.cuda)
     if variables := variables | dict(target.variables):
         replace_file(prefix.root / VARIABLES, json.dumps({"variables": variables}).encode())
-    write_lease_hook(prefix.site(target.runs_on.python))
 
     changes = _changes(prefix.root, variables)
     folder = prefix.meta / "activation"

@@ -1,7 +1,7 @@
 """Taking a lease, which keeps a generation of an environment from being removed.
 
-`run` imports this before every command. cudalock also copies it into site-packages, where `pin`
-runs at each start of the environment's Python. So it imports very little, and suits Python 3.6.
+`run` imports this before every command. It is also a hook's body: cudalock copies it into
+site-packages and adds a call to `start`. So it imports very little, and suits Python 3.6.
 """
 
 import os
@@ -97,7 +97,7 @@ def is_running(pid: int) -> bool:
 
 
 def seems_in_use(root: str) -> bool:
-    """Guess from the names of a generation's leases alone. usage.py gives the real answer."""
+    """Guess from the names of a generation's leases alone. cleanup.py has the real answer."""
     try:
         holders = [name.split(",") for name in os.listdir(os.path.join(root, FOLDER))]
         here = this_machine()
@@ -109,7 +109,7 @@ def seems_in_use(root: str) -> bool:
     return any(map(is_running, pids)) if pids else bool(holders)
 
 
-def pin() -> None:
+def start(plan: "dict[str, str]") -> None:
     """Tie a Python that was started through the prefix's links to the generation behind them."""
     import atexit
 
@@ -118,14 +118,13 @@ def pin() -> None:
     for position, entry in enumerate(sys.path):
         if entry.endswith("site-packages") and os.path.realpath(entry) == real:
             sys.path[position] = real
-    way_up = "../.." if sys.platform == "win32" else "../../.."
-    lease = take_lease(os.path.normpath(os.path.join(real, way_up)))
+    lease = take_lease(os.path.normpath(os.path.join(real, plan["root"])))
     if lease:
         atexit.register(lease.release)
 
 
 def _holder() -> str:
-    """The start of a lease's name. bin/activate spells it too, and usage.py reads it."""
+    """The start of a lease's name. bin/activate spells it too, and cleanup.py reads it."""
     slurm = [os.environ.get(name, "") for name in ("SLURM_CLUSTER_NAME", "SLURM_JOB_ID")]
     fields = [_host_name(), this_machine(), *slurm]
     return "".join(field.replace(",", "_").replace("/", "_")[:64] + "," for field in fields)

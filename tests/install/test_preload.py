@@ -7,6 +7,7 @@ import pytest
 
 from cudalock.build.interpreters import find_interpreter
 from cudalock.cuda.values import PythonVersion
+from cudalock.install.hooks.plans import hooked_libraries
 from support.wheels import compile_library
 
 OWN_FOLDER = "-Wl,--enable-new-dtags,-rpath,$ORIGIN"
@@ -143,10 +144,21 @@ def test_a_deleted_library_is_left_for_its_user_to_report(project, nvidia, unlis
 def test_the_hook_leaves_with_the_last_gpu_package(project, nvidia, unlisted):
     project.lock(*nvidia, unlisted)
     project.install()
-    assert len(list(project.site.glob("_cudalock*"))) == 2
+    assert {path.suffix for path in project.site.glob("_cudalock*")} == {".json", ".pth", ".py"}
     project.lock(*nvidia)
     project.install()
     assert list(project.site.rglob("_cudalock*")) == []
+
+
+def test_the_plan_tells_what_the_hook_loads_for_as_long_as_it_runs(project, nvidia, unlisted):
+    project.lock(*nvidia, unlisted)
+    project.install()
+    planned = [path.name for path in hooked_libraries(project.site, ["plugins"])]
+    loaded = project.python(f"{LOADED}\nimport plugins.gpu; loaded()").rstrip(";").split()
+    assert set(planned) - set(loaded) == {"libcudnn_graph.so.9"}  # which cuDNN finds by itself
+    assert planned.index("libnvJitLink.so.12") < planned.index("libcusparse.so.12")
+    (project.site / "_cudalock_preload.pth").unlink()
+    assert hooked_libraries(project.site, ["plugins"]) == []
 
 
 def test_the_hook_runs_on_python_3_6(project, nvidia, unlisted):

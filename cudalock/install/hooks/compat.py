@@ -1,8 +1,9 @@
 """Switches an environment's cuda-compat on, where this machine needs it and may use it.
 
-cudalock copies this file into site-packages and adds a call to `load`. It runs at every start of
-the environment's Python, which may be 3.6, since a cluster's nodes differ and drivers are upgraded.
-Over a driver that is newer than it, or that it does not list, the library would break CUDA.
+This is a hook's body. cudalock copies it into site-packages and adds a call to `start`. It decides
+anew at every start of the environment's Python, which may be 3.6, since a cluster's nodes differ
+and drivers are upgraded. Over a driver that is newer than it, or that it does not list, the library
+would break CUDA. `run` decides too, so the rules have a file that is quick to read.
 Set CUDALOCK_COMPAT=0 to turn it off.
 """
 
@@ -43,16 +44,19 @@ def _machine_has(branches: "set[int]", brands: "set[int]", oldest: int) -> bool:
     import ctypes
 
     nvml = ctypes.CDLL("libnvidia-ml.so.1")
-    version, count = ctypes.create_string_buffer(96), ctypes.c_uint()
+    version = ctypes.create_string_buffer(96)
     if nvml.nvmlInitWithFlags(0) or nvml.nvmlSystemGetDriverVersion(version, len(version)):
         return False
     if int(version.value.partition(b".")[0]) not in branches:
         return False
+    count = ctypes.c_uint()
     nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
     found = set()
     for index in range(count.value):
         handle = ctypes.c_void_p()
-        brand, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+        brand = ctypes.c_int()
+        major = ctypes.c_int()
+        minor = ctypes.c_int()
         # A job is refused the handles of the GPUs that it was not given.
         if not nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle)):
             nvml.nvmlDeviceGetBrand(handle, ctypes.byref(brand))
@@ -64,19 +68,25 @@ def _machine_has(branches: "set[int]", brands: "set[int]", oldest: int) -> bool:
 
 
 def library_path(root: str, path: str) -> str:
-    """Return the library path for this machine.
+    """Return LD_LIBRARY_PATH as it should be on this machine, for programs that are no Python.
 
-    LD_LIBRARY_PATH for programs that are no Python. Another machine's choice is taken out.
+    What was chosen on another machine, or for another generation, is taken out.
     """
-    own = f"{root}/{FOLDER}"
     generations = os.path.dirname(root)
-    folders = [each for each in path.split(":") if each]
-    kept = [e for e in folders if not (e.startswith(generations) and e.endswith(f"/{FOLDER}"))]
-    return ":".join([own, *kept] if is_wanted(root) else kept)
+    folders = [
+        folder
+        for folder in path.split(":")
+        if folder and not (folder.startswith(generations) and folder.endswith(f"/{FOLDER}"))
+    ]
+    if is_wanted(root):
+        folders.insert(0, f"{root}/{FOLDER}")
+    return ":".join(folders)
 
 
-def load(root: str) -> None:
+def start(plan: "dict[str, str]") -> None:
     """Load the library if it is wanted. A later request for libcuda.so.1 then gets this one."""
+    site = os.path.dirname(os.path.realpath(__file__))
+    root = os.path.normpath(os.path.join(site, plan["root"]))
     if is_wanted(root):
         import ctypes
 

@@ -1,7 +1,7 @@
 """Loads an environment's own CUDA libraries just before the module that needs them.
 
-cudalock copies this file into site-packages and adds a call to `install`. It runs at every start
-of the environment's Python, which may be 3.6, so it imports only what is loaded by then.
+This is a hook's body. cudalock copies it into site-packages and adds a call to `start`. It runs at
+every start of the environment's Python, which may be 3.6, so it imports only what is loaded then.
 
 The dynamic loader answers a request for a soname with a library that is already loaded before it
 searches anywhere. Loading ours first therefore beats LD_LIBRARY_PATH and the system's toolkit.
@@ -32,6 +32,7 @@ class Preloader:
         self.tried: set[str] = set()
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
+        """Return the ordinary spec of a planned module, whose loader loads the libraries first."""
         if name not in self.modules:
             return None
         spec: ModuleSpec | None = self.finder.find_spec(name, path, target)
@@ -50,6 +51,7 @@ class Preloader:
         return spec
 
     def load(self, paths: "Sequence[str]") -> None:
+        """Load some libraries, each after those that it needs."""
         for path in paths:
             if path in self.tried:
                 continue
@@ -66,7 +68,7 @@ class Preloader:
 
 
 def _opens(name: str, mode: int) -> bool:
-    """A failure is left for the package to report, if it turns out to need the library."""
+    """Try to load a library. A failure is left for the package that needs it to report."""
     try:
         import ctypes
 
@@ -85,14 +87,18 @@ def _is_inside_site(origin: "str | None") -> bool:
 
 def _shadowed(path: str) -> bool:
     """Does LD_LIBRARY_PATH, which outranks a RUNPATH, hold a file of this name?"""
-    folders = SEARCH_PATH.replace(";", ":").split(":") if SEARCH_PATH else []
-    return any(os.path.exists(os.path.join(each, os.path.basename(path))) for each in folders)
+    if not SEARCH_PATH:
+        return False
+    name = os.path.basename(path)
+    folders = SEARCH_PATH.replace(";", ":").split(":")
+    return any(os.path.exists(os.path.join(folder, name)) for folder in folders)
 
 
-def install(plan: "dict[str, Any]") -> None:
+def start(plan: "dict[str, Any]") -> None:
+    """Set the plan's variables, and have its libraries loaded when their modules are imported."""
     if os.environ.get("CUDALOCK_PRELOAD") == "0":
         return
-    for name, path in plan.get("variables", {}).items():
+    for name, path in plan["variables"].items():
         os.environ.setdefault(name, os.path.join(SITE, path))
     # Stand just before the ordinary finder, so that other tools' hooks keep their turn.
     for position, finder in enumerate(sys.meta_path):

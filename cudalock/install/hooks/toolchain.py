@@ -1,7 +1,7 @@
 """Gives a Python that was started without activation, as by an editor, the toolchain's variables.
 
-cudalock copies this file into site-packages and adds a call to `apply`. It runs at every start of
-the environment's Python, which may be 3.6, so it imports only what is loaded by then.
+This is a hook's body. cudalock copies it into site-packages and adds a call to `start`. It runs at
+every start of the environment's Python, which may be 3.6, so it imports only what is loaded then.
 """
 
 import os
@@ -9,10 +9,16 @@ import os
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import MutableMapping
+    from typing import Any
 
 MARK = "CUDALOCK_TOOLCHAIN"
 """Names the toolchain whose variables are set. They may then be changed for one command."""
 UNSET = ("PYTORCH_NVCC", "NVCC_CCBIN")
+
+
+def start(plan: "dict[str, Any]") -> None:
+    """Set the plan's variables in this process."""
+    apply(os.environ, plan["variables"], plan["folders"], plan["extensions"])
 
 
 def apply(
@@ -37,6 +43,7 @@ def apply(
 
 
 def cache_folder(env: "MutableMapping[str, str]") -> "str | None":
+    """Return cudalock's cache as some variables name it. There is none without a home."""
     home = env.get("HOME")
     caches = env.get("XDG_CACHE_HOME") or (home and os.path.join(home, ".cache"))
     return env.get("CUDALOCK_CACHE_DIR") or (caches and os.path.join(caches, "cudalock"))
