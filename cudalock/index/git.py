@@ -18,6 +18,7 @@ from cudalock.index.credentials import expanded, split_login
 from cudalock.index.sources import Network
 from cudalock.index.trees import DEEPEST, too_deep
 from cudalock.system.children import dying_with_parent
+from cudalock.system.locking import exclusive
 from cudalock.system.process import user_id
 
 _BRANCHES_AND_TAGS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
@@ -147,9 +148,8 @@ def _store(address: str) -> Path:
 
 @contextlib.contextmanager
 def _locked(store: Path) -> Iterator[None]:
-    import filelock
-
-    with filelock.FileLock(store.with_suffix(".lock")):
+    """Wait for sole use of a repository's store, and create the store if it is new."""
+    with exclusive(store.with_suffix(".lock"), on_wait=lambda: None):
         if not (store / "HEAD").exists():
             _git(store, "init", "--bare")
         yield

@@ -126,7 +126,11 @@ class Sources:
 
 
 def public_index() -> str:
-    """The address that pip and uv use by default. Importing distlib is slow, so it is cached."""
+    """Return the address that pip and uv use by default.
+
+    It is distlib's constant, so that cudalock spells out no host of its own. Importing distlib is
+    slow, so the answer is cached.
+    """
     cache = index_cache()
     if known := cache.get("constants-v1", "public-index"):
         return str(known)

@@ -47,7 +47,7 @@ def _serve():
     late = ["install.sync", "solve.conda.resolver", "index.session"]
     for name in [*(f"cli.{each}" for each in COMMANDS), *late, "host.driver"]:
         importlib.import_module(f"cudalock.{name}")
-    for name in ("filelock", "tomli_w", "yaml"):
+    for name in ("tomli_w", "yaml"):
         importlib.import_module(name)
     for name in ("families", "libraries", "toolkits", "gpus", "conda", "building", "signatures"):
         table(name)
