@@ -9,12 +9,11 @@ import hashlib
 import json
 import os
 import re
-import secrets
 import stat
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from cudalock.core.findings import Finding, Undetermined, bad_input
 from cudalock.files.containment import check_destination
@@ -24,6 +23,9 @@ if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
+
+if TYPE_CHECKING:
+    import yaml
 
 MAX_TEXT = 16 << 20
 MAX_SETTINGS = 1 << 20  # for YAML and pyproject.toml, which are slow to parse
@@ -87,12 +89,76 @@ def parse_toml(text: str) -> dict[str, Any]:
         raise ValueError("nested too deeply") from None
     except tomllib.TOMLDecodeError as error:
         place = re.search(r"line ([0-9]+), column ([0-9]+)", str(error))
-        odd = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
-        if odd.isascii():
+        if place is None:
+            raise
+        line = text.split("\n")[int(place[1]) - 1]
+        culprit = line[int(place[2]) - 1 : int(place[2])]
+        if culprit.isascii():
             raise
         import unicodedata
 
-        raise ValueError(f"{error}: a {unicodedata.name(odd, 'character').lower()}") from None
+        raise ValueError(f"{error}: a {unicodedata.name(culprit, 'character').lower()}") from None
+
+
+def parse_yaml(text: str, name: Path | str, *, as_text: bool = False) -> Any:
+    """Return the values of a YAML file, or None if it is empty.
+
+    `as_text` leaves every scalar a string, so that version 1.10 is not the number 1.1.
+    """
+    import yaml
+
+    kind: Any = yaml.SafeLoader
+    if as_text:
+        kind = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+    with _naming_yaml_errors(name):
+        loader = kind(text)
+        root = loader.get_single_node()
+        if root is None:
+            return None
+        limit = max(MAX_SETTINGS, len(text))
+        if _expanded_size(root, {}) > 2 * limit:
+            message = f"{name}: its aliases expand to more than twice the limit of {limit >> 20} MB"
+            raise bad_input(message)
+        return loader.construct_document(root)
+
+
+def compose_yaml(text: str, name: Path | str) -> yaml.Node | None:
+    """Return the nodes of a YAML file, which know their lines, or None if it is empty."""
+    import yaml
+
+    with _naming_yaml_errors(name):
+        root: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
+    return root
+
+
+@contextlib.contextmanager
+def _naming_yaml_errors(name: Path | str) -> Iterator[None]:
+    import yaml
+
+    try:
+        yield
+    except (yaml.YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", None) or "it has a value that is out of range"
+        if isinstance(error, yaml.reader.ReaderError):
+            problem = "it has a control character"
+        message = f"{name}:{mark.line + 1 if mark else 1}: this is not valid YAML: {problem}"
+        fix = "check the indentation, and that each item starts with `- `"
+        raise bad_input(message, fix) from None
+    except RecursionError:
+        raise bad_input(f"{name}: it is nested too deeply") from None
+
+
+def _expanded_size(node: yaml.Node, known: dict[int, int]) -> int:
+    """Measure a node with its aliases expanded. One that holds itself ends in a RecursionError."""
+    if id(node) not in known:
+        children = []
+        if not isinstance(node.value, str):
+            for item in node.value:
+                children += item if isinstance(item, tuple) else [item]
+        inner = sum(_expanded_size(child, known) for child in children)
+        known[id(node)] = 1 + len(node.value) + inner
+    return known[id(node)]
 
 
 def is_stream(path: Path) -> bool:
@@ -151,24 +217,32 @@ def with_unix_line_ends(text: str) -> str:
 def replace_file(path: Path, content: bytes) -> None:
     """Replace a file so that readers, and a crash, see all of the old or all of the new."""
     path = Path(os.path.realpath(path))
-    with _draft_of(path, content) as draft:
-        draft.replace(path)
+    with replacing(path) as draft:
+        _write_draft(draft, content, path)
 
 
 @contextlib.contextmanager
-def _draft_of(path: Path, content: bytes) -> Iterator[Path]:
-    """Write a temporary file that is ready to take a file's place."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield an unused name beside a path. What is made there takes the path's place in one step.
+
+    It is not a temporary file, which would be private: the umask says who may read it.
+    """
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:
-        with draft.open("xb") as stream:
-            stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())
-        if path.exists():
-            draft.chmod(stat.S_IMODE(path.stat().st_mode))
         yield draft
+        draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _write_draft(draft: Path, content: bytes, original: Path) -> None:
+    """Write a file through to the disk, with the mode of the one that it is to replace."""
+    with draft.open("xb") as stream:
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+    if original.exists():
+        draft.chmod(stat.S_IMODE(original.stat().st_mode))
 
 
 def write_text(path: Path, text: str) -> None:
@@ -190,12 +264,12 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
             files[path] = Path(os.path.realpath(path))
     with uninterrupted(), contextlib.ExitStack() as stack:
         drafts = {}
+        for path, real in reversed(files.items()):  # the stack then replaces them in order
+            stack.enter_context(_naming_write_errors(path))
+            drafts[path] = stack.enter_context(replacing(real))
         for path, real in files.items():
             with _naming_write_errors(path):
-                drafts[path] = stack.enter_context(_draft_of(real, contents[path]))
-        for path, real in files.items():
-            with _naming_write_errors(path):
-                drafts[path].replace(real)
+                _write_draft(drafts[path], contents[path], real)
 
 
 @contextlib.contextmanager

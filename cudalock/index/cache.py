@@ -6,12 +6,11 @@ import contextlib
 import hashlib
 import json
 import os
-import secrets
 import zlib
 from pathlib import Path
 from typing import Any
 
-from cudalock.files.storage import cache_dir
+from cudalock.files.storage import cache_dir, replacing
 
 
 class Cache:
@@ -34,17 +33,12 @@ class Cache:
         return body if seal == _seal(key, body) else None
 
     def write(self, bucket: str, key: str, body: bytes) -> None:
-        path = self._path(bucket, key)
+        """Store some bytes. They are not synced to the disk, since the seal shows a cut."""
+        path = Path(self._path(bucket, key))
         with contextlib.suppress(OSError):
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            # Not a temporary file, which would be private: the umask says who shares a cache.
-            draft = f"{path}.{secrets.token_hex(4)}.tmp"
-            try:
-                with open(draft, "xb") as stream:
-                    stream.writelines([_seal(key, body), body])
-                os.replace(draft, path)
-            finally:
-                Path(draft).unlink(missing_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as draft, draft.open("xb") as stream:
+                stream.writelines([_seal(key, body), body])
 
     def _path(self, bucket: str, key: str) -> str:
         name = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:40]

@@ -7,15 +7,12 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cudalock.core.findings import bad_input
 from cudalock.core.redaction import redact
 from cudalock.cuda.tables import table
-from cudalock.files.storage import MAX_SETTINGS, read_text
-
-if TYPE_CHECKING:
-    import yaml
+from cudalock.files.storage import MAX_SETTINGS, parse_yaml, read_text
 
 _FILES_IN_A_FOLDER = (".condarc", "condarc", "condarc.d", ".mambarc")
 _FROM_VARIABLES = ("channel_alias", "channel_priority", "ssl_verify")
@@ -148,32 +145,13 @@ _SHAPES = {
 def _read(path: Path) -> dict[str, Any]:
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return {}
-    import yaml
-
-    text = read_text(path, MAX_SETTINGS)
-    try:
-        loader = yaml.SafeLoader(text)
-        if (root := loader.get_single_node()) and _size(root, {}) > 2 * MAX_SETTINGS:
-            raise bad_input(f"{path}: its aliases expand to more than twice the limit of 1 MB")
-        settings = (root and loader.construct_document(root)) or {}
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        raise bad_input(f"{path}:{mark.line + 1 if mark else 1}: this is not valid YAML") from None
+    settings = parse_yaml(read_text(path, MAX_SETTINGS), path) or {}
     if not isinstance(settings, dict):
         raise bad_input(f"{path} does not hold conda's settings")
     for key, shape in _SHAPES.items():
         if not isinstance(settings.get(key) or shape(), shape):
             raise bad_input(f"{path}: {key} has to be a {'list' if shape is list else 'mapping'}")
     return settings
-
-
-def _size(node: yaml.Node, known: dict[int, int]) -> int:
-    """With its aliases expanded. One that holds itself ends in a RecursionError."""
-    if id(node) not in known:
-        parts = [] if isinstance(node.value, str) else node.value
-        inner = (n for part in parts for n in (part if isinstance(part, tuple) else [part]))
-        known[id(node)] = 1 + len(node.value) + sum(_size(each, known) for each in inner)
-    return known[id(node)]
 
 
 def _files() -> Iterator[Path]:

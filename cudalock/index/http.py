@@ -10,8 +10,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import IO, TYPE_CHECKING, NamedTuple
 
-from cudalock.core.findings import Finding, Undetermined, bad_input
+from cudalock.core.findings import Finding, Undetermined
 from cudalock.core.redaction import redact
+from cudalock.files.storage import decode, with_unix_line_ends
 from cudalock.index.cache import index_cache
 from cudalock.index.credentials import Credentials, Login
 from cudalock.index.sources import Network
@@ -242,10 +243,7 @@ def fetch_text(written: str, network: Network) -> str:
     if body.lstrip().startswith(b"<"):
         fix = "name the raw file, and check whether the network wants you to sign in"
         raise network_error(url, "the answer is a web page, not a requirements file", fix)
-    try:
-        text = body.decode("utf-8-sig").replace("\r\n", "\n")
-    except UnicodeDecodeError:
-        raise bad_input(f"{url} is not UTF-8 text") from None
+    text = with_unix_line_ends(decode(body, url))
     if redact(text) == text:
         cache.put(_BUCKET, url, text)
     return text

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from cudalock.core.findings import bad_input
 from cudalock.cuda.values import PythonVersion
-from cudalock.files.storage import parse_toml, read_text
+from cudalock.files.storage import parse_toml, parse_yaml, read_text
 
 Table = Mapping[str, Any]
 Environment = Mapping[str, str]
@@ -88,7 +88,11 @@ def read_foreign_lock(path: Path) -> ForeignLock:
     reader, text = _reader_for(path.name), read_text(path, _MOST_BYTES)
     assert reader
     with _naming_faults(path):
-        document = _parse_yaml(text) if reader in (_pixi, _conda_lock) else parse_toml(text)
+        document = (
+            parse_yaml(text, path, as_text=True)
+            if reader in (_pixi, _conda_lock)
+            else parse_toml(text)
+        )
         if document.keys().isdisjoint({"package", "packages"}):
             raise ValueError("it lists no packages")
     lock = ForeignLock(path, document, reader)
@@ -117,16 +121,6 @@ def _naming_faults(path: Path) -> Iterator[None]:
         raise bad_input(
             f"{path} cannot be read: it is not laid out as its tool writes it"
         ) from None
-
-
-def _parse_yaml(text: str) -> Any:
-    import yaml
-
-    try:
-        # This loader leaves all values as text, so that version 1.10 is not the number 1.1.
-        return yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-    except yaml.YAMLError as error:
-        raise ValueError(" ".join(str(error).split())) from None
 
 
 def _holds(marker: str | None, environment: Environment) -> bool:
