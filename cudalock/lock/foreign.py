@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from urllib.parse import unquote, urlsplit
 
 from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
@@ -20,9 +20,20 @@ from cudalock.files.storage import parse_toml, parse_yaml, read_text
 Table = Mapping[str, Any]
 Environment = Mapping[str, str]
 _MOST_BYTES = 64 << 20
+_USUAL_NAMES = (
+    "uv.lock",
+    "poetry.lock",
+    "pylock.toml",
+    "pixi.lock",
+    "conda-lock.yml",
+    "conda-lock.yaml",
+)
+_UV_CONFLICT = re.compile(r"extra *[!=]= *'(extra|group|project)-[^']*'")
 
 
 class ForeignFile(NamedTuple):
+    """A file that another tool's lock lists."""
+
     filename: str
     url: str | None
     """None where the lock gives only a name and a hash."""
@@ -32,6 +43,8 @@ class ForeignFile(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ForeignPackage:
+    """A package that another tool's lock pins, with its files for all platforms."""
+
     name: str
     version: str
     """Empty for a folder or a repository."""
@@ -42,73 +55,72 @@ class ForeignPackage:
     """Where its files are listed, if not on the usual index."""
 
 
-_Reader = Callable[[Table, Path, str, Environment], Iterator[ForeignPackage]]
+class _Format(NamedTuple):
+    filename: str
+    """A pattern for the names that its files have."""
+    read: Callable[[ForeignLock, str, Environment], Iterator[ForeignPackage]]
+    has_conda: bool = False
+    """Those that do are YAML, and the others TOML."""
 
 
 @dataclass(frozen=True, slots=True)
 class ForeignLock:
+    """Another tool's lock, parsed."""
+
     path: Path
     document: Table = field(repr=False)
-    reader: _Reader
+    format: _Format
 
     def packages(self, platform: str, environment: Environment) -> list[ForeignPackage]:
-        """Those for a platform, where markers see `environment`."""
+        """Return its packages for a platform, where markers see `environment`.
+
+        All groups and extras count. Where they lock several releases of a package, the first does.
+        """
         with _naming_faults(self.path):
-            return list(self.reader(self.document, self.path.parent, platform, environment))
+            return list(self.format.read(self, platform, environment))
 
     def python_for(self, platform: str) -> PythonVersion | None:
-        """The one that it locks, if it has conda packages."""
-        listed = self.packages(platform, {}) if self.reader in (_pixi, _conda_lock) else []
-        versions = (each.version for each in listed if each.conda and each.name == "python")
-        series = re.match(r"[0-9]+\.[0-9]+", next(versions, ""))
-        return PythonVersion.parse(series[0]) if series else None
+        """Return the Python that it locks, if it has conda packages."""
+        if not self.format.has_conda:
+            return None
+        for package in self.packages(platform, {}):
+            if package.conda and package.name == "python":
+                series = re.match(r"[0-9]+\.[0-9]+", package.version)
+                return PythonVersion.parse(series[0]) if series else None
+        return None
 
     @property
     def requires_python(self) -> str:
+        """Its bounds on Python, which may be empty."""
         return str(self.document.get("requires-python", ""))
 
 
 def find_foreign_lock(folder: Path) -> Path | None:
-    names = (
-        "uv.lock",
-        "poetry.lock",
-        "pylock.toml",
-        "pixi.lock",
-        "conda-lock.yml",
-        "conda-lock.yaml",
-    )
-    return next((folder / name for name in names if (folder / name).is_file()), None)
+    """Return the lock that another tool keeps in a folder, if there is one."""
+    return next((folder / name for name in _USUAL_NAMES if (folder / name).is_file()), None)
 
 
 def is_foreign_lock(path: Path) -> bool:
-    return _reader_for(path.name) is not None
+    """Tell whether a file is named like another tool's lock."""
+    return _format_of(path) is not None
 
 
 def read_foreign_lock(path: Path) -> ForeignLock:
-    reader, text = _reader_for(path.name), read_text(path, _MOST_BYTES)
-    assert reader
+    """Parse another tool's lock, and check that its packages can be read."""
+    format = _format_of(path)
+    assert format
+    text = read_text(path, _MOST_BYTES)
     with _naming_faults(path):
-        document = (
-            parse_yaml(text, path, as_text=True)
-            if reader in (_pixi, _conda_lock)
-            else parse_toml(text)
-        )
+        document = parse_yaml(text, path, as_text=True) if format.has_conda else parse_toml(text)
         if document.keys().isdisjoint({"package", "packages"}):
             raise ValueError("it lists no packages")
-    lock = ForeignLock(path, document, reader)
+    lock = ForeignLock(path, document, format)
     lock.packages("linux-64", {})
     return lock
 
 
-def _reader_for(name: str) -> _Reader | None:
-    readers = {
-        r"uv\.lock|.*\.py\.lock": _uv,
-        r"poetry\.lock": _poetry,
-        r"pylock(\..+)?\.toml": _pylock,
-        r"pixi\.lock": _pixi,
-        r".*-lock\.ya?ml": _conda_lock,
-    }
-    return next((readers[each] for each in readers if re.fullmatch(each, name.lower())), None)
+def _format_of(path: Path) -> _Format | None:
+    return next((row for row in _FORMATS if re.fullmatch(row.filename, path.name.lower())), None)
 
 
 @contextlib.contextmanager
@@ -118,13 +130,12 @@ def _naming_faults(path: Path) -> Iterator[None]:
     except ValueError as error:
         raise bad_input(f"{path} cannot be read: {str(error).splitlines()[0]}") from None
     except (TypeError, AttributeError, LookupError, RecursionError):
-        raise bad_input(
-            f"{path} cannot be read: it is not laid out as its tool writes it"
-        ) from None
+        message = f"{path} cannot be read: it is not laid out as its tool writes it"
+        raise bad_input(message) from None
 
 
 def _holds(marker: str | None, environment: Environment) -> bool:
-    """A marker that asks for an extra does not hold; one that cannot be evaluated does."""
+    """Evaluate a marker. One that asks for an extra is false; one that has no answer is true."""
     if not marker:
         return True
     try:
@@ -135,21 +146,40 @@ def _holds(marker: str | None, environment: Environment) -> bool:
 
 def _file(place: str, folder: Path, sha256: str | None, size: object = None) -> ForeignFile:
     url = place if "://" in place else (folder / place).absolute().as_uri()
-    filename = unquote(urlsplit(url).path).rpartition("/")[2]
     digest = (sha256 or "").lower().removeprefix("sha256:")
-    is_sha256 = re.fullmatch("[0-9a-f]{64}", digest)
     return ForeignFile(
-        filename, url, digest if is_sha256 else None, int(str(size)) if size else None
+        filename=unquote(urlsplit(url).path).rpartition("/")[2],
+        url=url,
+        sha256=digest if re.fullmatch("[0-9a-f]{64}", digest) else None,
+        size=int(str(size)) if size else None,
     )
 
 
-def _uv(document: Table, folder: Path, platform: str, env: Environment) -> Iterator[ForeignPackage]:
-    """Read the packages of a uv.lock.
+def _python_package(
+    row: Table, files: list[ForeignFile], index: str | None = None
+) -> ForeignPackage:
+    version = row.get("version", "") if files else ""
+    return ForeignPackage(canonicalize_name(row["name"]), version, files, index=index)
 
-    uv locks for all platforms at once, so the edges are followed from the project's own.
-    """
-    rows = document["package"]
-    own = [r for r in rows if r["source"].keys() & {"virtual", "editable"}]
+
+def _read_uv(lock: ForeignLock, platform: str, env: Environment) -> Iterator[ForeignPackage]:
+    for row in _reached_in_uv(lock.document["package"], env):
+        source = row["source"]
+        folder = lock.path.parent
+        if "registry" in source and "://" not in source["registry"]:
+            folder /= source["registry"]
+        files = []
+        for wheel in row.get("wheels", ()):
+            place = wheel.get("url") or wheel.get("path") or source["path"]
+            files.append(_file(place, folder, wheel.get("hash"), wheel.get("size")))
+        if "registry" in source and (sdist := row.get("sdist")):
+            files.append(_file(sdist.get("url") or sdist["path"], folder, sdist.get("hash")))
+        yield _python_package(row, files)
+
+
+def _reached_in_uv(rows: Sequence[Table], env: Environment) -> list[Table]:
+    """Follow the edges from the project's own packages, since uv locks all platforms at once."""
+    own = [row for row in rows if row["source"].keys() & {"virtual", "editable"}]
     waiting = [(row, None) for row in own or rows]
     found: dict[str, Table] = {}
     seen = set()
@@ -160,136 +190,138 @@ def _uv(document: Table, folder: Path, platform: str, env: Environment) -> Itera
         optional = row.get("optional-dependencies", {})
         edges = list(optional.get(extra, ()) if extra else row.get("dependencies", ()))
         if row in own:
-            edges += [
-                e
-                for part in (*row.get("dev-dependencies", {}).values(), *optional.values())
-                for e in part
-            ]
+            for part in (*row.get("dev-dependencies", {}).values(), *optional.values()):
+                edges += part
         for edge in edges:
-            if _holds(_without_conflicts(edge.get("marker")), env):
-                meant = (
-                    r
-                    for r in rows
-                    if all(r.get(k) == edge[k] for k in ("name", "version", "source") if k in edge)
-                )
-                waiting += [(r, e) for r in meant for e in (None, *edge.get("extra", ()))]
-    for row in found.values():
-        source = row["source"]
-        base = folder / source["registry"] if "://" not in source.get("registry", "://") else folder
-        files = [
-            _file(
-                each.get("url") or each.get("path") or source["path"],
-                base,
-                each.get("hash"),
-                each.get("size"),
-            )
-            for each in row.get("wheels", ())
-        ]
-        if "registry" in source and "sdist" in row:
-            files.append(
-                _file(
-                    row["sdist"].get("url") or row["sdist"]["path"], base, row["sdist"].get("hash")
-                )
-            )
-        yield ForeignPackage(
-            canonicalize_name(row["name"]), row.get("version", "") if files else "", files
-        )
+            # Conditions on conflicting extras are taken to hold, so the first rival counts.
+            if not _holds(_UV_CONFLICT.sub("os_name != ''", edge.get("marker", "")), env):
+                continue
+            keys = edge.keys() & {"name", "version", "source"}
+            for other in rows:
+                if all(other.get(key) == edge[key] for key in keys):
+                    waiting += [(other, name) for name in (None, *edge.get("extra", ()))]
+    return list(found.values())
 
 
-def _without_conflicts(marker: str | None) -> str | None:
-    """Settle a marker's conditions on extras.
-
-    uv's markers on conflicting extras are taken to hold, so the first of the rivals counts.
-    """
-    return marker and re.sub(
-        r"extra *[!=]= *'(extra|group|project)-[^']*'", "os_name != ''", marker
-    )
-
-
-def _poetry(
-    document: Table, folder: Path, platform: str, env: Environment
-) -> Iterator[ForeignPackage]:
+def _read_poetry(lock: ForeignLock, platform: str, env: Environment) -> Iterator[ForeignPackage]:
+    folder = lock.path.parent
+    files_by_name = lock.document.get("metadata", {}).get("files", {})  # as older locks have them
     seen = set()
-    for row in document["package"]:
+    for row in lock.document["package"]:
         markers = row.get("markers") or ""
         markers = markers.values() if isinstance(markers, dict) else [markers]
-        name, source = canonicalize_name(row["name"]), row.get("source", {})
-        if name in seen or not any(_holds(each, env) for each in markers):
+        name = canonicalize_name(row["name"])
+        if name in seen or not any(_holds(marker, env) for marker in markers):
             continue
         seen.add(name)
-        listed = row.get("files") or document.get("metadata", {}).get("files", {}).get(
-            row["name"], ()
-        )
-        is_placed = source.get("type") in ("url", "file")
-        files = [
-            _file(source["url"] if is_placed else e["file"], folder, e.get("hash")) for e in listed
-        ]
-        if not is_placed:
-            files = [each._replace(url=None) for each in files]
-        index = source["url"] if source.get("type") == "legacy" else None
-        yield ForeignPackage(name, row["version"] if files else "", files, index=index)
+        source = row.get("source", {})
+        files = []
+        for entry in row.get("files") or files_by_name.get(row["name"], ()):
+            if source.get("type") in ("url", "file"):
+                files.append(_file(source["url"], folder, entry.get("hash")))
+            else:
+                files.append(_file(entry["file"], folder, entry.get("hash"))._replace(url=None))
+        yield _python_package(row, files, source["url"] if source.get("type") == "legacy" else None)
 
 
-def _pylock(
-    document: Table, folder: Path, platform: str, env: Environment
-) -> Iterator[ForeignPackage]:
-    for row in document["packages"]:
-        if _holds(row.get("marker"), env):
-            listed = [
-                *row.get("wheels", ()),
-                *(row[key] for key in ("archive", "sdist") if key in row),
-            ]
-            files = [
-                _file(e.get("url") or e["path"], folder, e["hashes"].get("sha256"), e.get("size"))
-                for e in listed
-            ]
-            yield ForeignPackage(canonicalize_name(row["name"]), row.get("version", ""), files)
+def _read_pylock(lock: ForeignLock, platform: str, env: Environment) -> Iterator[ForeignPackage]:
+    for name, row in _selected_in_pylock(lock.document, env).items():
+        files = []
+        for entry in filter(None, [*row.get("wheels", ()), row.get("archive"), row.get("sdist")]):
+            place = entry.get("url") or entry["path"]
+            sha256 = entry["hashes"].get("sha256")
+            files.append(_file(place, lock.path.parent, sha256, entry.get("size")))
+        yield ForeignPackage(name, row.get("version", ""), files)
 
 
-def _pixi(
-    document: Table, folder: Path, platform: str, env: Environment
-) -> Iterator[ForeignPackage]:
-    environments = document["environments"]
+def _selected_in_pylock(document: Table, env: Environment) -> dict[str, Table]:
+    """Return the entries that an installer takes by default, then for each group and extra.
+
+    `select` is shown only names and markers. It would refuse a lock that has no file for this
+    Python or platform, whose versions can still be kept, and for which `check` names the package.
+    """
+    from packaging.pylock import Pylock, PylockSelectError, PylockValidationError
+
+    outline = {key: document[key] for key in document.keys() - {"requires-python", "environments"}}
+    outline["packages"] = [
+        {
+            "name": canonicalize_name(row["name"]),
+            "marker": row.get("marker"),
+            "directory": {"path": "."},
+            "tool": row,
+        }
+        for row in document["packages"]
+    ]
+    rows: dict[str, Table] = {}
+    try:
+        pylock = Pylock.from_dict(outline)
+        choices: list[dict[str, Any]] = [{}]
+        choices += [{"dependency_groups": [name]} for name in pylock.dependency_groups or ()]
+        choices += [{"extras": [name]} for name in pylock.extras or ()]
+        for choice in choices:
+            for package, _ in pylock.select(environment=cast(Any, env), tags=[], **choice):
+                rows.setdefault(package.name, package.tool or {})
+    except (PylockValidationError, PylockSelectError) as error:
+        raise ValueError(error) from None
+    return rows
+
+
+def _read_pixi(lock: ForeignLock, platform: str, env: Environment) -> Iterator[ForeignPackage]:
+    environments = lock.document["environments"]
     chosen = environments.get("default") or next(iter(environments.values()))
     rows = {
         row.get("conda") or row.get("pypi") or row.get("url") or row["path"]: row
-        for row in document["packages"]
+        for row in lock.document["packages"]
     }
-    names = [p["name"] for p in document.get("platforms", ()) if p.get("subdir") == platform]
-    for entry in chosen["packages"].get(next(iter(names), platform), ()):
+    named = lock.document.get("platforms", ())
+    name = next((row["name"] for row in named if row.get("subdir") == platform), platform)
+    for entry in chosen["packages"].get(name, ()):
         place = entry.get("conda") or entry.get("pypi")
-        if place in rows:
-            row = rows[place]
-            file = _file(place.removeprefix("direct+"), folder, row.get("sha256"), row.get("size"))
-            if "conda" in entry:
-                yield from _conda(file, row.get("depends") or (), row.get("constrains") or ())
-            else:
-                yield _wheel(row, file)
-
-
-def _conda_lock(
-    document: Table, folder: Path, platform: str, env: Environment
-) -> Iterator[ForeignPackage]:
-    for row in (each for each in document["package"] if each["platform"] == platform):
-        file = _file(row["url"], folder, row.get("hash", {}).get("sha256"))
-        if row["manager"] == "conda":
-            needs = (row.get("dependencies") or {}).items()
-            yield from _conda(file, [f"{name} {bounds}".strip() for name, bounds in needs], ())
+        if place not in rows:
+            continue
+        row = rows[place]
+        place = place.removeprefix("direct+")
+        file = _file(place, lock.path.parent, row.get("sha256"), row.get("size"))
+        if "conda" in entry:
+            yield from _conda_package(file, row.get("depends") or (), row.get("constrains") or ())
         else:
             yield _wheel(row, file)
 
 
-def _conda(
+def _read_conda_lock(
+    lock: ForeignLock, platform: str, env: Environment
+) -> Iterator[ForeignPackage]:
+    for row in lock.document["package"]:
+        if row["platform"] != platform:
+            continue
+        file = _file(row["url"], lock.path.parent, row.get("hash", {}).get("sha256"))
+        if row["manager"] == "conda":
+            needs = (row.get("dependencies") or {}).items()
+            depends = [f"{name} {bounds}".strip() for name, bounds in needs]
+            yield from _conda_package(file, depends, ())
+        else:
+            yield _wheel(row, file)
+
+
+def _conda_package(
     file: ForeignFile, depends: Sequence[str], constrains: Sequence[str]
 ) -> Iterator[ForeignPackage]:
     """Read one conda package, unless it is built from a folder."""
-    if match := re.fullmatch(r"(.+)-([^-]+)-([^-]+)\.(conda|tar\.bz2)", file.filename):
-        record = {"build": match[3], "depends": tuple(depends), "constrains": tuple(constrains)}
-        yield ForeignPackage(match[1], match[2], [file], record)
+    if match := re.fullmatch(r"(.+)-([^-]+)-([^-]+)\.(?:conda|tar\.bz2)", file.filename):
+        name, version, build = match.groups()
+        record = {"build": build, "depends": tuple(depends), "constrains": tuple(constrains)}
+        yield ForeignPackage(name, version, [file], record)
 
 
 def _wheel(row: Table, file: ForeignFile) -> ForeignPackage:
-    files = [file] if file.sha256 or file.filename.endswith(".whl") else []
-    return ForeignPackage(
-        canonicalize_name(row["name"]), row.get("version", "") if files else "", files
-    )
+    is_file = file.sha256 or file.filename.endswith(".whl")
+    return _python_package(row, [file] if is_file else [])
+
+
+_FORMATS = (
+    _Format(r"uv\.lock|.*\.py\.lock", _read_uv),
+    _Format(r"poetry\.lock", _read_poetry),
+    _Format(r"pylock(\..+)?\.toml", _read_pylock),
+    _Format(r"pixi\.lock", _read_pixi, has_conda=True),
+    _Format(r".*-lock\.ya?ml", _read_conda_lock, has_conda=True),
+)
