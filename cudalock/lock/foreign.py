@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.utils import canonicalize_name
 
-from cudalock.core.findings import bad_input
+from cudalock.core.findings import BadInput, bad_input
 from cudalock.cuda.values import PythonVersion
 from cudalock.files.storage import parse_toml, parse_yaml, read_text
 
@@ -127,7 +127,7 @@ def _format_of(path: Path) -> _Format | None:
 def _naming_faults(path: Path) -> Iterator[None]:
     try:
         yield
-    except ValueError as error:
+    except (ValueError, BadInput) as error:
         raise bad_input(f"{path} cannot be read: {str(error).splitlines()[0]}") from None
     except (TypeError, AttributeError, LookupError, RecursionError):
         message = f"{path} cannot be read: it is not laid out as its tool writes it"
