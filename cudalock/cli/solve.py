@@ -34,9 +34,8 @@ from cudalock.lock.exports.formats import (
     format_for,
     write_export,
 )
-from cudalock.lock.file import NAME
 from cudalock.lock.graph import packages_of
-from cudalock.lock.model import DEFAULT_LOCK, DEFAULT_TARGET, LockedPackage, LockedTarget
+from cudalock.lock.model import DEFAULT_LOCK, DEFAULT_TARGET, NAME, LockedPackage, LockedTarget
 from cudalock.lock.parts import selected
 from cudalock.request.formats.registry import has_input
 from cudalock.solve.job import Job

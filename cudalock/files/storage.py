@@ -152,7 +152,7 @@ def _naming_yaml_errors(name: Path | str) -> Iterator[None]:
 def _expanded_size(node: yaml.Node, known: dict[int, int]) -> int:
     """Measure a node with its aliases expanded. One that holds itself ends in a RecursionError."""
     if id(node) not in known:
-        children = []
+        children: list[yaml.Node] = []
         if not isinstance(node.value, str):
             for item in node.value:
                 children += item if isinstance(item, tuple) else [item]

@@ -1,4 +1,4 @@
-"""What a lock holds. docs/reference/lock.md describes the file."""
+"""What a lock holds. `tables.py` has its form in the file, as docs/reference/lock.md tells."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ DEFAULT_TARGET = "default"
 ENVIRONMENTS = ".cudalock"
 """The folder beside a lock in which its targets are installed."""
 DEFAULT_INPUTS = ("environment.in",)
+NAME = r"[A-Za-z0-9][A-Za-z0-9._-]*"
+"""The pattern for the name of a target, a part or a package."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
