@@ -81,7 +81,7 @@ def _json(file: Distribution, target: Target) -> dict[str, Any]:
         "torch_link": build.torch_link,
         "cxx11_abi": build.cxx11_abi,
         "sampled": build.sampled,
-        "gap": build.gap or None,
+        "gap": build.gap and str(build.gap),
         "fit": fit(build, target).status if target.gpus else None,
     }
 
@@ -117,7 +117,7 @@ def _rows(file: Distribution, target: Target) -> Iterator[tuple[str, str]]:
     lists = {"Loads": build.needs, "Carries": build.provides, "Implies": added}
     yield from ((label, ", ".join(items)) for label, items in lists.items() if items)
     if build.gap:
-        yield "Unknown", build.gap
+        yield "Unknown", str(build.gap)
     yield "Read", ", ".join(build.learned) or "its name and file list"
     if target.gpus:
         verdict = _VERDICTS[fit(build, target).status]

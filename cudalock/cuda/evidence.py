@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from enum import Enum
 from typing import Any, Literal, get_args
 
 from packaging.specifiers import SpecifierSet
@@ -19,8 +20,47 @@ Kind = Literal["plain", "cpu", "gpu", "source"]
 # How a build links libtorch: through the C++ ABI of one release, or through the stable ABI.
 TorchLink = Literal["release", "stable"]
 
-UNKNOWN_TORCH = "it links torch's C++ ABI, and does not say for which release"
-UNKNOWN_STABLE_ABI = "it links torch's stable ABI, and does not say since which release"
+
+class Unknown(Enum):
+    """What can keep evidence incomplete. Locks and caches hold these very words."""
+
+    CUDA = "its files do not show which CUDA it is built for"
+    GPUS = "its files do not show which GPUs it is built for"
+    GPUS_OF_RECIPE = (
+        "neither its recipe nor the part that was read shows which GPUs it is built for"
+    )
+    TORCH_RELEASE = "it links torch's C++ ABI, and does not say for which release"
+    STABLE_ABI = "it links torch's stable ABI, and does not say since which release"
+    SEVERAL_MAJORS = "it has libraries for several CUDA majors, and picks one at run time"
+    LOOSE_KERNELS = "it picks among files of GPU code, such as "
+    UNREAD_LIBRARY = "no GPU code was found in the first part of "
+    UNREADABLE = "its files cannot be read: "
+    STUB = "it is a stub: its build downloads the real package, which is neither read nor locked"
+    SOURCE = "it is a source package: its GPU code is compiled when it is installed"
+    OTHER = ""
+    """Another release's words, which are kept as the detail. It fits any text, so it is last."""
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """Why evidence is incomplete."""
+
+    reason: Unknown
+    detail: str = ""
+    """What completes the reason's sentence, such as the name of a file."""
+
+    @classmethod
+    def parse(cls, text: str) -> Gap:
+        """Reverse `str`."""
+        reason = next(reason for reason in Unknown if text.startswith(reason.value))
+        return cls(reason, text.removeprefix(reason.value))
+
+    def __str__(self) -> str:
+        return f"{self.reason.value}{self.detail}"
+
+
+UNKNOWN_TORCH = Gap(Unknown.TORCH_RELEASE)
+UNKNOWN_STABLE_ABI = Gap(Unknown.STABLE_ABI)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,12 +73,12 @@ class Variant:
 
     @classmethod
     def parse(cls, text: str) -> Variant:
+        """Reverse `str`."""
         cuda, sass, ptx = text.split("/")
-        arches = (tuple(map(Arch.parse, each.split())) for each in (sass, ptx))
-        return cls(CudaVersion.parse(cuda), *arches)
+        return cls(CudaVersion.parse(cuda), _parse_arches(sass), _parse_arches(ptx))
 
     def __str__(self) -> str:
-        return f"{self.cuda}/{' '.join(map(str, self.sass))}/{' '.join(map(str, self.ptx))}"
+        return f"{self.cuda}/{_join_arches(self.sass)}/{_join_arches(self.ptx)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,18 +94,24 @@ class KernelGroups:
 
     @classmethod
     def parse(cls, text: str) -> KernelGroups:
+        """Reverse `str`."""
         sass, ptx, writer, count, names = text.split("/")
-        arches = [tuple(map(Arch.parse, each.split())) for each in (sass, ptx)]
-        return cls(arches[0], arches[1], CudaVersion.parse(writer), int(count), (*names.split(),))
+        return cls(
+            sass=_parse_arches(sass),
+            ptx=_parse_arches(ptx),
+            writer=CudaVersion.parse(writer),
+            count=int(count),
+            names=tuple(names.split()),
+        )
 
     def __str__(self) -> str:
-        sass, ptx = (" ".join(map(str, each)) for each in (self.sass, self.ptx))
-        return f"{sass}/{ptx}/{self.writer}/{self.count}/{' '.join(self.names)}"
+        arches = f"{_join_arches(self.sass)}/{_join_arches(self.ptx)}"
+        return f"{arches}/{self.writer}/{self.count}/{' '.join(self.names)}"
 
 
 @dataclass(frozen=True, slots=True)
 class Compiler:
-    """One that a package carries, to compile its kernels at run time."""
+    """A compiler that a package carries, to compile its kernels at run time."""
 
     name: str
     """Such as `ptxas`, `ptxas-blackwell` or `NVRTC`."""
@@ -73,6 +119,7 @@ class Compiler:
 
     @classmethod
     def parse(cls, text: str) -> Compiler:
+        """Reverse `str`."""
         name, cuda = text.split()
         return cls(name, CudaVersion.parse(cuda))
 
@@ -122,8 +169,7 @@ class Evidence:
     cxx11_abi: bool | None = None
     compiles_cuda: bool = False
     """It is a source package that needs nvcc."""
-    gap: str = ""
-    """Why the evidence is incomplete, if it is."""
+    gap: Gap | None = None
     learned: tuple[str, ...] = ()
     """Where the facts came from."""
 
@@ -132,19 +178,22 @@ class Evidence:
 
     @property
     def family(self) -> Family | None:
+        """Its row in the table of GPU packages."""
         if self.is_backend:
             return Family(role="feature", feature=f"kernels of {self.name}")
         return conda_family_of(self.name) if self.conda else family_of(self.name)
 
     @property
     def python_names(self) -> tuple[str, ...]:
+        """The names by which wheels require it."""
         return self.pypi_names if self.conda else (self.name,)
 
     def as_variant(self, variant: Variant) -> Evidence:
+        """Return the build as if it had only one of its variants."""
         return replace(self, cuda=variant.cuda, sass=variant.sass, ptx=variant.ptx, variants=())
 
     def to_dict(self) -> dict[str, Any]:
-        """The facts that are set, without those that say which package it is."""
+        """Return the facts that are set, without those that say which package it is."""
         facts = {
             "kind": self.kind,
             "cuda": self.cuda and str(self.cuda),
@@ -154,8 +203,8 @@ class Evidence:
             "ptx-cuda": self.ptx_cuda and str(self.ptx_cuda),
             "sampled": self.sampled or None,
             "variants": [str(variant) for variant in self.variants],
-            "groups": [str(each) for each in self.groups],
-            "compilers": [str(each) for each in self.compilers],
+            "groups": [str(group) for group in self.groups],
+            "compilers": [str(compiler) for compiler in self.compilers],
             "backend": self.is_backend or None,
             "executable-stack": self.executable_stack or None,
             "torch-range": self.torch_range,
@@ -166,7 +215,7 @@ class Evidence:
             "torch-release": self.torch_release,
             "cxx11-abi": self.cxx11_abi,
             "compiles-cuda": self.compiles_cuda or None,
-            "gap": self.gap,
+            "gap": self.gap and str(self.gap),
             "learned": list(self.learned),
         }
         return {key: value for key, value in facts.items() if value or value is False}
@@ -174,7 +223,8 @@ class Evidence:
     @classmethod
     def from_dict(cls, name: str, version: str, facts: Mapping[str, Any]) -> Evidence:
         """Reverse `to_dict`. Raises ValueError, TypeError or AttributeError on damaged data."""
-        kind, link = facts.get("kind", "plain"), facts.get("torch-link")
+        kind = facts.get("kind", "plain")
+        link = facts.get("torch-link")
         if kind not in get_args(Kind) or link not in (None, *get_args(TorchLink)):
             raise ValueError(f"unknown kind of build for {name}")
         return cls(
@@ -200,6 +250,14 @@ class Evidence:
             torch_release=facts.get("torch-release"),
             cxx11_abi=facts.get("cxx11-abi"),
             compiles_cuda=bool(facts.get("compiles-cuda")),
-            gap=facts.get("gap", ""),
+            gap=Gap.parse(facts["gap"]) if facts.get("gap") else None,
             learned=tuple(facts.get("learned", ())),
         )
+
+
+def _parse_arches(text: str) -> tuple[Arch, ...]:
+    return tuple(map(Arch.parse, text.split()))
+
+
+def _join_arches(arches: tuple[Arch, ...]) -> str:
+    return " ".join(map(str, arches))

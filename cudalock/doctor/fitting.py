@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion, Version
 from cudalock.core.findings import Finding
 from cudalock.cuda.audit import as_loaded
 from cudalock.cuda.constraints import constraints
-from cudalock.cuda.evidence import Evidence
+from cudalock.cuda.evidence import UNKNOWN_STABLE_ABI, UNKNOWN_TORCH, Evidence
 from cudalock.cuda.fit import fit
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.remedies import for_this_torch
@@ -36,7 +36,8 @@ def fit_symptoms(replay: Replay, packages: Sequence[Package]) -> Iterator[Sympto
     for package in judged:
         build = as_loaded(package.evidence, builds)
         # The replay has seen which torch an extension needs, where metadata could not tell.
-        build = replace(build, gap="") if "torch" in build.gap else build
+        if build.gap in (UNKNOWN_TORCH, UNKNOWN_STABLE_ABI):
+            build = replace(build, gap=None)
         for symptom in misfits(installation, build):
             # Beside GPU builds, a CPU build of a lesser package is most likely meant.
             if symptom.finding.code == "cpu-build" and package is not installation.torch:

@@ -66,7 +66,7 @@ def with_usual_code(build: Evidence) -> Evidence:
         if str(build.cuda) in SpecifierSet(releases):
             return replace(
                 build,
-                gap="",
+                gap=None,
                 sass=tuple(map(Arch.parse, sass.split())),
                 ptx=(Arch.parse("37"),) if build.cuda.major < 12 else (),
                 learned=(*build.learned, "its channel's build script"),

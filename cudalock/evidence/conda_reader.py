@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from cudalock.binary import elf, pe
 from cudalock.binary.conda_archive import CondaArchive
-from cudalock.cuda.evidence import Evidence
+from cudalock.cuda.evidence import Evidence, Gap, Unknown
 from cudalock.cuda.library_names import as_on_linux, is_shared_library
 from cudalock.cuda.toolkits import toolkit_of_ptx
 from cudalock.cuda.values import Arch, CudaVersion
@@ -55,7 +55,7 @@ def read_package(build: Evidence, archive: CondaArchive, *, thorough: bool = Fal
         return with_scan(build, max(with_code, key=breadth))
     if whole and not (family and family.role == "framework"):
         return build  # it has no kernels of its own
-    gap = "neither its recipe nor the part that was read shows which GPUs it is built for"
+    gap = Gap(Unknown.GPUS_OF_RECIPE)
     return recipe.applied_to(build) or replace(build, gap=gap)
 
 

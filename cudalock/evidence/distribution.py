@@ -211,7 +211,7 @@ class Distribution:
         """A wheel's bytes show that it links torch, and often not for which release."""
         if not (self.built_for and build.torch_link) or build.torch_release:
             return build
-        gap = "" if build.gap in (UNKNOWN_TORCH, UNKNOWN_STABLE_ABI) else build.gap
+        gap = None if build.gap in (UNKNOWN_TORCH, UNKNOWN_STABLE_ABI) else build.gap
         return replace(build, torch_release=self.built_for, gap=gap)
 
     def _name_tells_all(self) -> bool:

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from cudalock.cuda.building import recipe_of
-from cudalock.cuda.evidence import Evidence
+from cudalock.cuda.evidence import Evidence, Gap, Unknown
 from cudalock.cuda.families import family_of
 from cudalock.cuda.libraries import component_of, soname_version
 from cudalock.cuda.toolkits import toolkits
@@ -76,11 +76,11 @@ def read_sdist(name: str, version: Version, metadata: Metadata) -> Evidence:
     recipe, cuda = recipe_of(name), cuda_of_name(name, version)
     with_torch = metadata.builds_with_torch or bool(recipe and recipe.torch)
     compiles = metadata.language == "cuda" or (metadata.language == "compiled" and "cuda" in name)
-    gap = ""
+    gap = None
     if metadata.language == "stub" or (cuda and not compiles):
-        gap = "it is a stub: its build downloads the real package, which is neither read nor locked"
+        gap = Gap(Unknown.STUB)
     elif not recipe and compiles:
-        gap = "it is a source package: its GPU code is compiled when it is installed"
+        gap = Gap(Unknown.SOURCE)
     return Evidence(
         name=name,
         version=str(version),

@@ -13,7 +13,15 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudalock.binary.archive import Archive
-from cudalock.cuda.evidence import UNKNOWN_STABLE_ABI, UNKNOWN_TORCH, Evidence, TorchLink, Variant
+from cudalock.cuda.evidence import (
+    UNKNOWN_STABLE_ABI,
+    UNKNOWN_TORCH,
+    Evidence,
+    Gap,
+    TorchLink,
+    Unknown,
+    Variant,
+)
 from cudalock.cuda.families import Family, bounds_of, family_of
 from cudalock.cuda.libraries import component_of, components
 from cudalock.cuda.library_names import as_on_linux, is_dll, is_shared_library
@@ -120,13 +128,13 @@ def _read_known(
         is_cpu = family.loads or (scans and family.same_cuda and not is_early)
         return replace(build, kind="cpu" if is_cpu else "plain")
     if build.cuda is None and family.role != "feature":
-        return replace(build, gap="its files do not show which CUDA it is built for")
+        return replace(build, gap=Gap(Unknown.CUDA))
     judged_by_toolkit = family.component and family.component.in_toolkit
     searched_whole = family.role == "companion" and scans and scans[0].whole
     if (family.witness or family.clues) and not (
         has_code or judged_by_toolkit or searched_whole or family.feature
     ):
-        return replace(build, gap="its files do not show which GPUs it is built for")
+        return replace(build, gap=Gap(Unknown.GPUS))
     return build
 
 
@@ -181,21 +189,21 @@ def _read_stranger(
     unread = [scan.path for scan in scans if not scan.whole and not scan.fatbins]
     suspect = claims_gpu or bool(build.needs or metadata.cuda_majors) or not hinted
     if not has_code and (loose := loose_code(archive)):
-        return replace(build, kind="gpu", gap=f"it picks among files of GPU code, such as {loose}")
+        return replace(build, kind="gpu", gap=Gap(Unknown.LOOSE_KERNELS, loose))
     if not (has_code or build.needs or build.provides or (unread and suspect)):
         build = replace(build, cuda=cuda_of_name(build.name, Version(build.version)))
         return _check_torch_release(replace(build, kind="gpu" if build.cuda else "plain"), metadata)
     build = replace(build, kind="gpu")
     lines = {cuda.major for scan in scans if (cuda := cuda_of_sonames(scan.needed))}
     if len(lines) > 1:
-        gap = "it has libraries for several CUDA majors, and picks one at run time"
+        gap = Gap(Unknown.SEVERAL_MAJORS)
         return replace(build, cuda=None, sass=(), some_sass=(), ptx=(), needs=(), gap=gap)
     if build.cuda is None and len(metadata.cuda_majors) == 1:
         build = replace(build, cuda=CudaVersion(metadata.cuda_majors[0]))
     if unread and not has_code:
-        return replace(build, gap=f"no GPU code was found in the first part of {unread[0]}")
+        return replace(build, gap=Gap(Unknown.UNREAD_LIBRARY, unread[0]))
     if build.cuda is None:
-        return replace(build, gap="its files do not show which CUDA it is built for")
+        return replace(build, gap=Gap(Unknown.CUDA))
     return _check_torch_release(build, metadata)
 
 

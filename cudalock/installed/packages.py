@@ -20,7 +20,7 @@ from cudalock.binary.dynamic import Dynamic
 from cudalock.binary.folder import Folder
 from cudalock.binary.pe import Dll, read_dll
 from cudalock.cuda.conda import conda_family_of
-from cudalock.cuda.evidence import Evidence
+from cudalock.cuda.evidence import Evidence, Gap, Unknown
 from cudalock.cuda.families import Family, family_of
 from cudalock.cuda.libraries import component_of
 from cudalock.cuda.library_names import as_on_linux, is_dll, is_shared_library
@@ -127,7 +127,7 @@ class Package:
                 version = Version(self.version)
                 return read_wheel(self.name, version, Folder(self.site, files), self.metadata)
         except (DamagedFile, InvalidVersion, OSError) as error:
-            return replace(plain, kind="gpu", gap=f"its files cannot be read: {error}")
+            return replace(plain, kind="gpu", gap=Gap(Unknown.UNREADABLE, str(error)))
         return plain
 
     def required_names(self, *, unless: str) -> list[str]:

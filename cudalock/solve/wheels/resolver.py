@@ -114,7 +114,9 @@ def _vouched_for(
         parents = [{e.parent for e in edges[each] if e.need.is_pin} for each in (name, "torch")]
         if (parents[0] & parents[1]) - {None}:
             release = str(choices["torch"].release)
-            yield replace(choice, evidence=replace(choice.evidence, gap="", torch_release=release))
+            yield replace(
+                choice, evidence=replace(choice.evidence, gap=None, torch_release=release)
+            )
 
 
 def _distance(candidates: Candidates, choice: Choice) -> int:
