@@ -12,13 +12,13 @@ from urllib.parse import unquote
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from cudalock.core.findings import Finding, bad_input
+from cudalock.core.findings import Finding
 from cudalock.core.redaction import address_in, redact, with_placeholders
 from cudalock.cuda.conda import conda_family_of, conda_name, conda_row, is_native, pypi_names
 from cudalock.cuda.families import family_of
 from cudalock.cuda.tables import table
 from cudalock.request.entries import Entry
-from cudalock.request.model import CondaSpec, Options
+from cudalock.request.model import CondaSpec, Options, bad_input_at
 from cudalock.request.values import parse_channel
 
 _SUBDIR = r"/(noarch|(linux|osx|win)-\w+)$"
@@ -46,9 +46,9 @@ def parse_conda_spec(entry: Entry) -> CondaSpec:
         channel = channel and parse_channel(re.sub(_SUBDIR, "", channel.strip()), entry.folder)
     except (InvalidMatchSpecError, ValueError, AttributeError) as error:
         shown = redact(entry.text)[:120]
-        message = f"{entry.origin}: cannot understand {shown!r} as a conda package\n{error}"
+        message = f"cannot understand {shown!r} as a conda package\n{error}"
         fix = "write name, name=1.2, name>=1.2 or name=1.2=build; put wheels under `pip:`"
-        raise bad_input(message, fix) from None
+        raise bad_input_at(entry.origin, message, fix) from None
     version, build = (
         "" if each in (None, "*") else str(each) for each in (spec.version, spec.build)
     )
@@ -88,8 +88,8 @@ def _in_conda_words(text: str, origin: str) -> str:
         cpu or not (family and (family.gpu_extra or family.skip_extras))
     )
     if extras or requirement.marker or requirement.url:
-        message = f"{origin}: a conda package takes no extras, markers or URL"
-        raise bad_input(message, "start the line with `pip:` to take it from a wheel")
+        message = "a conda package takes no extras, markers or URL"
+        raise bad_input_at(origin, message, "start the line with `pip:` to take it from a wheel")
     bounds = ",".join(
         f"{s.operator[:2]}{s.version.partition('+')[0]}" for s in requirement.specifier
     )
@@ -108,7 +108,7 @@ def as_wheel_entry(spec: CondaSpec, entry: Entry) -> Entry:
     """What a conda line means under `--from wheels`. Its build string and channel do not apply."""
     if "|" in spec.version or spec.name in table("conda")["cpu-names"]:
         fix = "write one range of versions" if "|" in spec.version else "solve with --gpu none"
-        raise bad_input(f"{spec.origin}: {spec} has no equivalent among wheels", fix)
+        raise bad_input_at(spec.origin, f"{spec} has no equivalent among wheels", fix)
     toolkit = spec.name in table("conda")["cuda-markers"]
     name = "cuda" if toolkit else pypi_names(spec.name)[0]
     return replace(entry, text=f"{name}{pep_440(spec.version)}", syntax="wheels")

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from cudalock.core.findings import Finding, bad_input
+from cudalock.core.findings import Finding
 from cudalock.core.redaction import UnsetVariable, expand
 from cudalock.files.snapshot import Snapshot
+from cudalock.request.model import bad_input_at
 from cudalock.request.options import PLACES, GivenOption, find_option
 
 Ecosystem = Literal["wheels", "conda"]
@@ -81,7 +82,7 @@ class Gathered:
         """
         self.counted += lines
         if self.counted > _MOST:
-            raise bad_input(f"{origin}: the input has more than {_MOST} requirements and options")
+            raise bad_input_at(origin, f"the input has more than {_MOST} requirements and options")
 
 
 Item = Entry | GivenOption | Finding
@@ -152,7 +153,7 @@ def _expanded(text: str, origin: str) -> str:
             expand(text) if "://" in text else _VARIABLE.sub(lambda match: expand(match[0]), text)
         )
     except UnsetVariable as error:
-        raise bad_input(f"{origin}: {error}") from None
+        raise bad_input_at(origin, f"{error}") from None
 
 
 def _blanked(text: str) -> str:

@@ -26,6 +26,7 @@ from cudalock.request.formats.pixi import read_pixi
 from cudalock.request.formats.pyproject import is_pyproject, read_pyproject, read_script
 from cudalock.request.formats.script import is_script, script_metadata
 from cudalock.request.install_commands import lines_of_command, read_as
+from cudalock.request.model import bad_input_at
 from cudalock.request.options import OPTIONS, GivenOption
 from cudalock.system import shell
 
@@ -174,8 +175,7 @@ def _check_place(path: Path, outer: Entry, gathered: Gathered) -> None:
     is_input = _INPUT_NAME.search(f"{real.parent.name}/{real.name}") or is_likely
     if gathered.secrets and not (is_input and _INPUT_SUFFIX.fullmatch(real.suffix)):
         message = f"{real} is not read: it lies outside the project, and is not named like an input"
-        lead = f"{outer.origin}: " if outer.origin else ""
-        raise bad_input(lead + message, "if it is one, name it on the command line")
+        raise bad_input_at(outer.origin, message, "if it is one, name it on the command line")
 
 
 def _line(entry: Entry, gathered: Gathered, parents: tuple[str, ...]) -> None:
@@ -224,16 +224,16 @@ def _include(
 ) -> None:
     place, path = setting.value, outer.folder / re.sub("^file:", "", setting.value)
     if (place if is_remote(place) else os.path.realpath(path)) in parents:
-        raise bad_input(f"{outer.origin}: {setting.value} includes itself")
+        raise bad_input_at(outer.origin, f"{setting.value} includes itself")
     if len(parents) > _MAX_DEPTH:
-        raise bad_input(f"{outer.origin}: includes are nested more than {_MAX_DEPTH} deep")
+        raise bad_input_at(outer.origin, f"includes are nested more than {_MAX_DEPTH} deep")
     if is_remote(place):
         _gather_remote(place, outer, gathered, parents)
     elif os.path.isfile(path) or place == os.devnull:
         _gather(path, gathered, outer, parents)
     else:
         fix = f"correct {setting.name}, or pass --isolated" if setting.on_machine else ""
-        raise bad_input(f"{outer.origin}: there is no file {setting.value!r} to include", fix)
+        raise bad_input_at(outer.origin, f"there is no file {setting.value!r} to include", fix)
 
 
 def _gather_remote(url: str, outer: Entry, gathered: Gathered, parents: tuple[str, ...]) -> None:
@@ -270,7 +270,7 @@ def _logical_lines(text: str, path: str) -> Iterator[tuple[str, str]]:
         start = start if pending else number
         pending += line.removesuffix("\\")
         if len(pending) > _MAX_LINE:
-            raise bad_input(f"{path}:{start}: the line is longer than {_MAX_LINE} characters")
+            raise bad_input_at(f"{path}:{start}", f"the line is longer than {_MAX_LINE} characters")
         if not line.endswith("\\"):
             if pending.strip():
                 yield f"{path}:{start}", pending.strip()
@@ -285,7 +285,7 @@ def _split_options(line: str, origin: str, folder: Path) -> list[GivenOption]:
     try:
         words = shell.split(line.translate(str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''")))
     except ValueError:
-        raise bad_input(f"{origin}: a quotation mark is not closed") from None
+        raise bad_input_at(origin, "a quotation mark is not closed") from None
     groups: list[list[str]] = []
     for word in words:
         if word.startswith("--"):

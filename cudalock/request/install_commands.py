@@ -7,10 +7,11 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cudalock.core.findings import Finding, bad_input
+from cudalock.core.findings import Finding
 from cudalock.core.redaction import redact
 from cudalock.cuda.families import alias_of
 from cudalock.request.entries import Entry
+from cudalock.request.model import bad_input_at
 from cudalock.request.requirements import CUDA_NAMES
 
 _COMMAND = re.compile(
@@ -32,7 +33,7 @@ def lines_of_command(line: str, origin: str) -> list[str] | None:
     try:
         words = shlex.split(command[2])
     except ValueError:
-        raise bad_input(f"{origin}: a quotation mark is not closed") from None
+        raise bad_input_at(origin, "a quotation mark is not closed") from None
     return _lines(words, is_conda=bool(command[1]))
 
 

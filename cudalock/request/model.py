@@ -14,7 +14,7 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from cudalock.core.findings import Finding
+from cudalock.core.findings import BadInput, Finding
 from cudalock.core.redaction import redact
 from cudalock.cuda.target import Gpu
 from cudalock.cuda.values import DriverVersion, Glibc
@@ -30,6 +30,15 @@ _ADDING_UP = (
     "exclude_newer_by_name",
     "origins",
 )
+
+
+def bad_input_at(origin: str, problem: str, fix: str = "") -> BadInput:
+    """Return the error for a file, or for a `file:line`. A flag's origin is empty.
+
+    Errors that may quote an input are made here, so that those of a foreign file can be withheld.
+    """
+    message = f"{origin}: {problem}" if origin else problem
+    return BadInput(Finding("bad-input", "error", message, fix, origin=origin))
 
 
 @dataclass(frozen=True, slots=True)

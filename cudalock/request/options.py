@@ -12,12 +12,11 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from cudalock.core.findings import bad_input
 from cudalock.cuda.target import MACHINES
 from cudalock.cuda.values import Glibc
 from cudalock.index.sources import Scope, Source
 from cudalock.request import values
-from cudalock.request.model import Options
+from cudalock.request.model import Options, bad_input_at
 
 PLACES = ("index_url", "extra_index_urls", "later_index_urls", "find_links", "channels")
 """The fields of Options that name sources."""
@@ -207,22 +206,22 @@ def find_option(setting: GivenOption) -> Option:
     flag = SHORT_FLAGS.get(setting.flag, setting.flag)
     known = OPTIONS | _IN_FILES | (_IN_SETTINGS if setting.tool else {})
     if flag == "--send-to" and setting.origin:
-        message = f"{setting.origin}: a project's file cannot allow a host for itself"
-        raise bad_input(message, "pass --send-to on the command line")
+        message = "a project's file cannot allow a host for itself"
+        raise bad_input_at(setting.origin, message, "pass --send-to on the command line")
     if flag in known:
         return known[flag]
     close = difflib.get_close_matches(flag, OPTIONS, n=1, cutoff=0.75)
     fix = f"did you mean {close[0]}?" if close else "remove it"
-    raise bad_input(f"{setting.origin}: {flag} is not an option that an input file can set", fix)
+    raise bad_input_at(setting.origin, f"{flag} is not an option that an input file can set", fix)
 
 
 def parse_options(settings: Iterable[GivenOption]) -> Options:
+    """Turn given options into Options. Two values for one option must not contradict."""
     found: dict[str, Any] = {}
     first: dict[str, GivenOption] = {}
     for setting in settings:
         option = find_option(setting)
-        where = f"{setting.origin}: {setting.name}" if setting.origin else setting.name
-        value = _value(option, setting, where)
+        value = _value(option, setting)
         earlier = first.setdefault(option.field, setting)
         if option.field in PLACES:
             found["origins"] = (*found.get("origins", ()), setting.as_source(value))
@@ -235,27 +234,29 @@ def parse_options(settings: Iterable[GivenOption]) -> Options:
         elif option.field == "python":
             value &= found.get("python", SpecifierSet())
         elif not may_differ and earlier.value != setting.value and found[option.field] != value:
-            raise bad_input(f"{where} contradicts {earlier.origin}", "keep one of them")
+            problem = f"{setting.name} contradicts {earlier.origin}"
+            raise bad_input_at(setting.origin, problem, "keep one of them")
         if option.field == "gpus" and None in value and len(value) > 1:
-            raise bad_input(f"{where}: `none` cannot be combined with a GPU")
+            problem = f"{setting.name}: `none` cannot be combined with a GPU"
+            raise bad_input_at(setting.origin, problem)
         found[option.field] = value
     if "gpus" in found:
         found["gpus"] = tuple(filter(None, found["gpus"]))
     return Options(**found)
 
 
-def _value(option: Option, setting: GivenOption, where: str) -> Any:
+def _value(option: Option, setting: GivenOption) -> Any:
     if option.metavar and not setting.value.strip():
-        raise bad_input(f"{where} needs a value")
+        raise bad_input_at(setting.origin, f"{setting.name} needs a value")
     if not option.metavar and setting.value:
-        raise bad_input(f"{where} takes no value")
+        raise bad_input_at(setting.origin, f"{setting.name} takes no value")
     # A machine's folder may be unmounted, which matters only once it is asked for a package.
     parse = values.parse_place if setting.on_machine and option.field in PLACES else option.parse
     try:
         return parse(setting.value.strip(), setting.folder)
     except ValueError as error:
         hint = "correct it, or pass --isolated" if setting.on_machine else option.hint
-        raise bad_input(f"{where}: {error}", hint) from None
+        raise bad_input_at(setting.origin, f"{setting.name}: {error}", hint) from None
 
 
 def parse_flags(words: Sequence[str]) -> Options:

@@ -13,7 +13,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from cudalock.core.findings import BadInput, Finding, bad_input
+from cudalock.core.findings import BadInput, Finding
 from cudalock.cuda.conda import is_native
 from cudalock.files.containment import project_root
 from cudalock.files.snapshot import Snapshot
@@ -25,7 +25,7 @@ from cudalock.request.files import gather
 from cudalock.request.formats.pyproject import reserved_places
 from cudalock.request.formats.script import is_script
 from cudalock.request.install_commands import in_pips_words
-from cudalock.request.model import CondaSpec, Direct, Options, Request, Wanted
+from cudalock.request.model import CondaSpec, Direct, Options, Request, Wanted, bad_input_at
 from cudalock.request.options import GivenOption, parse_options
 from cudalock.request.requirements import (
     CUDA_NAMES,
@@ -164,24 +164,25 @@ def understand(gathered: Gathered, flags: Options) -> Request:
 
 @contextlib.contextmanager
 def _without_quoting(foreign_files: Collection[str]) -> Iterator[None]:
-    """An error in a file outside the project says where it is, and not what stands there."""
+    """Let an error in a file outside the project say where it is, and not what stands there."""
     try:
         yield
     except BadInput as error:
-        for path in foreign_files:
-            if place := re.match(rf"{re.escape(path)}(:[0-9]+)?(?=: )", str(error)):
-                message = f"{place[0]}: this cannot be understood"
-                message += "\nthe file lies outside the project, so it is not quoted"
-                fix = f"to see why, name it: cudalock solve {shlex.quote(os.path.realpath(path))}"
-                raise bad_input(message, fix) from None
-        raise
+        origin = error.findings[0].origin
+        path = origin if origin in foreign_files else origin.rpartition(":")[0]
+        if path not in foreign_files:
+            raise
+        problem = "this cannot be understood"
+        problem += "\nthe file lies outside the project, so it is not quoted"
+        fix = f"to see why, name it: cudalock solve {shlex.quote(os.path.realpath(path))}"
+        raise bad_input_at(origin, problem, fix) from None
 
 
 def _check_offered(gathered: Gathered) -> None:
     asked = [*(f"--extra {e}" for e in gathered.extras), *(f"--group {g}" for g in gathered.groups)]
     if unknown := next((flag for flag in asked if flag not in gathered.offered), None):
         known = ", ".join(sorted(gathered.offered))
-        raise bad_input(f"{unknown}: no input has one of that name", known and f"there are {known}")
+        raise bad_input_at(unknown, "no input has one of that name", known and f"there are {known}")
 
 
 def _add(entry: Entry, parts: _Parts, flags: Options, ecosystem: str | None) -> None:
@@ -195,8 +196,8 @@ def _add(entry: Entry, parts: _Parts, flags: Options, ecosystem: str | None) -> 
     elif direct and direct.name:
         parts.reserved.append(direct)
     elif direct:
-        message = f"{entry.origin}: a path or URL needs a name here"
-        raise bad_input(message, "write NAME @ URL")
+        message = "a path or URL needs a name here"
+        raise bad_input_at(entry.origin, message, "write NAME @ URL")
     elif entry.role == "reserved":
         parts.ties.append(parse_wanted(entry))
     elif entry.role == "override":
@@ -242,7 +243,7 @@ def _add_compiler(bounds: str, entry: Entry, parts: _Parts) -> None:
 
 def _add_conda(spec: CondaSpec, entry: Entry, parts: _Parts, flags: Options) -> None:
     if entry.role == "constraint":
-        raise bad_input(f"{entry.origin}: a constraints file cannot hold conda packages")
+        raise bad_input_at(entry.origin, "a constraints file cannot hold conda packages")
     if spec.name == "python" and ("|" not in spec.version or flags.python):
         _set_python("" if flags.python else pep_440(spec.version), entry, parts)
         if flags.python or not (spec.build or spec.channel):

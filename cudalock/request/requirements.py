@@ -14,11 +14,11 @@ from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from cudalock.core.findings import BadInput, Finding, bad_input
+from cudalock.core.findings import BadInput, Finding
 from cudalock.core.redaction import address_in, redact, with_placeholders
 from cudalock.cuda.families import alias_of
 from cudalock.request.entries import HASH_OPTION, Entry
-from cudalock.request.model import Direct, Wanted
+from cudalock.request.model import Direct, Wanted, bad_input_at
 from cudalock.request.options import parse_options
 from cudalock.request.values import series_specifier
 
@@ -51,14 +51,14 @@ def parse_wanted(entry: Entry) -> Wanted:
         elif alias and alias.series:
             line = f"{name}{series_specifier(bounds, exact_from=4)}"
     except ValueError as error:
-        raise bad_input(f"{origin}: {error}") from None
+        raise bad_input_at(origin, f"{error}") from None
     index = parse_options([entry.index]).index_url if entry.index else None
     requirement = parse_requirement(line, origin)
     wanted = Wanted(requirement, origin, hashes, entry.platforms, index=index, part=entry.part)
     special = wanted.requirement.name in (*CUDA_NAMES, "python")
     if special and (wanted.requirement.marker or wanted.requirement.extras):
         name = wanted.requirement.name
-        raise bad_input(f"{origin}: `{name}` takes a version, but no extras or markers")
+        raise bad_input_at(origin, f"`{name}` takes a version, but no extras or markers")
     return wanted
 
 
@@ -67,10 +67,10 @@ def parse_requirement(line: str, origin: str) -> Requirement:
         requirement = Requirement(line)
     except (InvalidRequirement, RecursionError) as error:
         shown = redact(line)[:120]
-        message = f"{origin}: cannot understand {shown!r}\n{str(error).splitlines()[0]}"
-        raise bad_input(message, _suggestion(line)) from None
+        message = f"cannot understand {shown!r}\n{str(error).splitlines()[0]}"
+        raise bad_input_at(origin, message, _suggestion(line)) from None
     if requirement.url:
-        raise bad_input(f"{origin}: cannot understand the address of {requirement.name}")
+        raise bad_input_at(origin, f"cannot understand the address of {requirement.name}")
     requirement.name = canonicalize_name(requirement.name)
     requirement.extras = {canonicalize_name(extra) for extra in requirement.extras}
     return requirement
@@ -179,7 +179,7 @@ def _split(text: str, folder: Path) -> tuple[str, dict[str, str]]:
 
 
 def _error(entry: Entry, problem: str, fix: str = "") -> BadInput:
-    return bad_input(f"{entry.origin}: {redact(entry.text)[:120]}: {problem}", fix)
+    return bad_input_at(entry.origin, f"{redact(entry.text)[:120]}: {problem}", fix)
 
 
 _BUILT_THERE = re.compile(r"([\w.-]+(?:\[.*\])?) *@ *file://(/[^#\s]*)\S*")

@@ -12,10 +12,11 @@ from pathlib import Path
 
 import yaml
 
-from cudalock.core.findings import BadInput, Finding, bad_input
+from cudalock.core.findings import BadInput, Finding
 from cudalock.files.storage import MAX_SETTINGS
 from cudalock.request.conda_specs import selected_platforms
 from cudalock.request.entries import Entry, Gathered
+from cudalock.request.model import bad_input_at
 from cudalock.request.options import GivenOption
 
 Platforms = frozenset[str] | None
@@ -81,12 +82,12 @@ class _Document:
         except yaml.YAMLError as error:
             mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
             origin = f"{self._path}:{mark.line + 1 if mark else 1}"
-            message = f"{origin}: this is not valid YAML: {problem or 'it has a control character'}"
-            raise bad_input(
-                message, "check the indentation, and that each item starts with `- `"
+            message = f"this is not valid YAML: {problem or 'it has a control character'}"
+            raise bad_input_at(
+                origin, message, "check the indentation, and that each item starts with `- `"
             ) from None
         except RecursionError:
-            raise bad_input(f"{self._path}: it is nested too deeply") from None
+            raise bad_input_at(str(self._path), "it is nested too deeply") from None
         assert node is not None
         return node
 
@@ -164,4 +165,4 @@ class _Document:
         return f"{self._path}:{node.start_mark.line + 1}"
 
     def _error(self, node: yaml.Node, problem: str, fix: str = "") -> BadInput:
-        return bad_input(f"{self._origin(node)}: {problem}", fix)
+        return bad_input_at(self._origin(node), f"{problem}", fix)

@@ -10,10 +10,11 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from cudalock.core.findings import Finding, bad_input
+from cudalock.core.findings import Finding
 from cudalock.cuda.target import MACHINES
 from cudalock.files.storage import parse_toml
 from cudalock.request.entries import Entry, Gathered, Item
+from cudalock.request.model import bad_input_at
 from cudalock.request.options import GivenOption
 
 Table = Mapping[str, Any]
@@ -24,9 +25,9 @@ def read_pixi(text: str, path: Path, outer: Entry, gathered: Gathered) -> list[I
     try:
         return list(_Manifest(text, path, outer, gathered).items())
     except ValueError as error:
-        raise bad_input(f"{path}: {error}") from None
+        raise bad_input_at(str(path), f"{error}") from None
     except (TypeError, AttributeError, KeyError):
-        raise bad_input(f"{path}: a table is not laid out as pixi requires") from None
+        raise bad_input_at(str(path), "a table is not laid out as pixi requires") from None
 
 
 class _Manifest:

@@ -17,11 +17,12 @@ from packaging.dependency_groups import DependencyGroupInclude, DependencyGroupR
 from packaging.errors import ExceptionGroup
 from packaging.utils import canonicalize_name
 
-from cudalock.core.findings import Finding, bad_input
+from cudalock.core.findings import Finding
 from cudalock.files.storage import MAX_SETTINGS, parse_toml
 from cudalock.request.entries import Entry, Gathered, Item
 from cudalock.request.formats.poetry import as_standard, sources_in_order
 from cudalock.request.formats.script import is_script, script_metadata
+from cudalock.request.model import bad_input_at
 from cudalock.request.options import OPTIONS, GivenOption
 from cudalock.request.settings.uv import UvTable, python_version, uv_variables
 from cudalock.request.workspace import workspace_members, workspace_root
@@ -80,12 +81,12 @@ def _naming_faults(path: Path) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise bad_input(f"{path}: {error}") from None
+        raise bad_input_at(str(path), f"{error}") from None
     except RecursionError:
-        raise bad_input(f"{path}: its groups or extras are nested too deeply") from None
+        raise bad_input_at(str(path), "its groups or extras are nested too deeply") from None
     except (TypeError, AttributeError, KeyError):
-        message = f"{path}: a table of dependencies or sources is not laid out as its tool requires"
-        raise bad_input(message) from None
+        message = "a table of dependencies or sources is not laid out as its tool requires"
+        raise bad_input_at(str(path), message) from None
 
 
 class _Project:
@@ -380,13 +381,13 @@ def tool_items(
         elif flag not in OPTIONS:
             close = difflib.get_close_matches(key, [LINES, *(each[2:] for each in OPTIONS)], n=1)
             fix = f"did you mean {close[0]}?" if close else "its keys are solve's long options"
-            raise bad_input(f"{origin(key)}: [tool.cudalock] has no key {key}", fix)
+            raise bad_input_at(origin(key), f"[tool.cudalock] has no key {key}", fix)
         elif OPTIONS[flag].metavar is None:
             if not isinstance(value, bool):
-                raise bad_input(f"{origin(key)}: {key} has to be true or false")
+                raise bad_input_at(origin(key), f"{key} has to be true or false")
             if value and flag != "--project":  # that one concerns this file alone
                 yield GivenOption(flag, "", origin(key), outer.folder)
         elif any(isinstance(each, float | bool | dict) for each in values):
-            raise bad_input(f"{origin(key)}: {key} has to be text", "put it in quotation marks")
+            raise bad_input_at(origin(key), f"{key} has to be text", "put it in quotation marks")
         else:
             yield from (GivenOption(flag, str(each), origin(key), outer.folder) for each in values)

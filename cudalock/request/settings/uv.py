@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cudalock.core.findings import BadInput, Finding, bad_input
+from cudalock.core.findings import BadInput, Finding
 from cudalock.files.containment import project_root
 from cudalock.files.storage import MAX_SETTINGS, parse_toml, read_text
 from cudalock.index.credentials import Login
 from cudalock.index.sources import FLAT_INDEX
 from cudalock.request.entries import Entry, Item, Layer, Role
+from cudalock.request.model import bad_input_at
 from cudalock.request.options import GivenOption
 from cudalock.request.workspace import workspace_root
 from cudalock.system import places
@@ -189,9 +190,9 @@ def _read(path: Path, *, on_machine: bool) -> list[Item]:
             values = values.get("tool", {}).get("uv", {})
         return list(UvTable(values, path.parent, lambda _: str(path), on_machine).items())
     except ValueError as error:
-        raise bad_input(f"{path}: {error}", fix) from None
+        raise bad_input_at(str(path), f"{error}", fix) from None
     except (TypeError, AttributeError, KeyError):
-        raise bad_input(f"{path}: a setting is not laid out as uv requires", fix) from None
+        raise bad_input_at(str(path), "a setting is not laid out as uv requires", fix) from None
 
 
 def _project_file(folder: Path) -> Path | None:
