@@ -28,7 +28,7 @@ from cudalock.host.nodes import compress
 from cudalock.host.probe import probe_host
 from cudalock.host.profile import load_profiles, nodes_not_reached
 from cudalock.lock.foreign import find_foreign_lock, is_foreign_lock
-from cudalock.request.formats.registry import DEFAULT_INPUT, is_configured
+from cudalock.request.formats.registry import own_input
 
 _OF_THE_MACHINE = ("--gpu", "--driver", "--python", "--platform", "--glibc", "--exclude-nodes")
 _OF_SOURCES = ("--index-url", "--torch-index", "--offline", "--isolated", "--trust")
@@ -114,7 +114,7 @@ def _default_lock() -> Path:
     Another tool's counts only where cudalock has neither a lock nor an input of its own.
     """
     own = lock_at(None)
-    if own.exists() or Path(DEFAULT_INPUT).exists() or is_configured(Path("pyproject.toml")):
+    if own.exists() or own_input(Path()):
         return own
     return find_foreign_lock(Path()) or own
 

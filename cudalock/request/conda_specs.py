@@ -21,6 +21,8 @@ from cudalock.request.entries import Entry
 from cudalock.request.model import CondaSpec, Options, bad_input_at
 from cudalock.request.values import parse_channel
 
+SELECTOR = re.compile(r"\s#\s*\[([^\[\]]*)\]")
+"""A comment such as `# [linux and not aarch64]`, which limits a line to some platforms."""
 _SUBDIR = r"/(noarch|(linux|osx|win)-\w+)$"
 _FILE = re.compile(
     r"(.+/[\w-]+)/([^/]+)-([^-/]+)-([^-/]+?)\.(?:conda|tar\.bz2)(?:#(?:sha256:)?(\w+))?"

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -19,6 +20,8 @@ Ecosystem = Literal["wheels", "conda"]
 Role = Literal["wanted", "constraint", "override", "excluded", "reserved", "member"]
 """The last two say where a package comes from, without asking for it."""
 HASH_OPTION = r"(?<! ) +--hash[= ]\S+"
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+"""The names that an input may give the variables which activation sets."""
 _MOST = 20_000
 
 
@@ -86,7 +89,30 @@ class Gathered:
 
 
 Item = Entry | GivenOption | Finding
-"""What a reader of a table or of settings yields."""
+"""What the reader of a format, or of a tool's settings, yields."""
+
+
+class InputFile(NamedTuple):
+    """What the reader of a format is given."""
+
+    path: Path
+    text: str
+    outer: Entry
+    """The line that included the file. The file's own entries take after it."""
+    gathered: Gathered
+
+
+@contextlib.contextmanager
+def table_errors(path: Path, layout_problem: str, fix: str = "") -> Iterator[None]:
+    """Turn what a malformed TOML table raises into an error that names its file."""
+    try:
+        yield
+    except ValueError as error:
+        raise bad_input_at(str(path), str(error), fix) from None
+    except RecursionError:
+        raise bad_input_at(str(path), "its groups or extras are nested too deeply") from None
+    except (TypeError, AttributeError, KeyError):
+        raise bad_input_at(str(path), layout_problem, fix) from None
 
 
 class Layer(NamedTuple):

@@ -20,7 +20,7 @@ from cudalock.index.http import fetch_text
 from cudalock.index.sources import DEFAULT_INDEX, FLAT_INDEX, Network, Source, Sources, public_index
 from cudalock.index.vendors import LIVE
 from cudalock.request.entries import Gathered, Layer
-from cudalock.request.files import take
+from cudalock.request.files import gather_settings
 from cudalock.request.model import Options, Request
 from cudalock.request.options import PLACES, GivenOption, find_option
 from cudalock.request.reading import read_request, understand
@@ -71,7 +71,7 @@ def read_configured(
     of_project = [request]
     for layer in layers:
         gathered = Gathered(fetch=fetch if layer.on_machine else fetch_for_project)
-        take(layer.items, gathered)
+        gather_settings(layer.items, gathered)
         tools.append(understand(gathered, Options()))
         if not layer.on_machine:
             of_project.append(tools[-1])
@@ -98,7 +98,7 @@ def configured_options(options: Options, folder: Path, read: Iterable[str] = ())
     for layer in _layers(folder, options, set(read)):
         gathered = Gathered(secrets=False)
         settings = (item for item in layer.items if isinstance(item, GivenOption))
-        take((each for each in settings if each.flag not in _FILES_OF_LINES), gathered)
+        gather_settings((each for each in settings if each.flag not in _FILES_OF_LINES), gathered)
         tools.append(understand(gathered, Options()).options)
     return _merged(options, tools)[0]
 

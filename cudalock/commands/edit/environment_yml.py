@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -22,10 +21,8 @@ from cudalock.commands.edit.splices import (
     with_lines,
     without_item,
 )
-from cudalock.request.conda_specs import selected_platforms
-
-_PREFIX = re.compile(r"(?i)(conda|pip):(?!:) *")
-_SELECTOR = re.compile(r"\s#\s*\[([^\[\]]*)\]")
+from cudalock.request.conda_specs import SELECTOR, selected_platforms
+from cudalock.request.formats.requirements_txt import ECOSYSTEM_PREFIX
 
 
 class _List(NamedTuple):
@@ -50,7 +47,7 @@ class _List(NamedTuple):
 
 def add(text: str, addition: Addition) -> str:
     """Change a package's items, or else add one: a conda package, unless it starts with `pip:`."""
-    prefix = _PREFIX.match(addition.line)
+    prefix = ECOSYSTEM_PREFIX.match(addition.line)
     kind = prefix[1].lower() if prefix else ""
     if prefix:
         addition = Addition(addition.line[prefix.end() :], addition.machines)
@@ -111,7 +108,7 @@ def _with_changed_items(text: str, listed: _List, addition: Addition) -> str | N
         if value is None:
             continue
         line = whole_lines(text, Span(item.start_mark.index, item.start_mark.index)).of(text)
-        selector = _SELECTOR.search(line)
+        selector = SELECTOR.search(line)
         selected = selected_platforms(selector[1]) if selector else None
         if selected is None or not selected.isdisjoint(platforms):
             changed = _with_value(changed or text, listed, item, value)

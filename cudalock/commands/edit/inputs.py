@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import difflib
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
@@ -18,14 +19,20 @@ from cudalock.commands.edit.transaction import solve_and_save
 from cudalock.core.findings import BadInput, CudalockError, Finding, Refused, bad_input
 from cudalock.cuda.conda import conda_name
 from cudalock.cuda.values import PythonVersion
-from cudalock.files.storage import is_stream, with_unix_line_ends
+from cudalock.files.storage import is_stream
 from cudalock.host.probe import current_platform
 from cudalock.lock.conflicts import read_pins
 from cudalock.lock.graph import find_packages
 from cudalock.lock.parts import as_flag
-from cudalock.request.files import is_environment_yml
-from cudalock.request.formats.pyproject import is_pyproject
-from cudalock.request.formats.registry import DEFAULT_INPUT, has_input, is_configured
+from cudalock.request.formats.registry import (
+    DEFAULT_INPUT,
+    ENVIRONMENT_YML,
+    PYPROJECT,
+    REQUIREMENTS_TXT,
+    format_of,
+    has_input,
+    is_configured,
+)
 from cudalock.request.install_commands import lines_of_command, pep_440_of, read_as
 from cudalock.request.model import CondaSpec, Options, Request, Wanted
 from cudalock.request.options import lasting_flags, parse_flags
@@ -34,6 +41,24 @@ from cudalock.request.sent_variables import hosts_in
 from cudalock.solve.job import Job, completed
 from cudalock.solve.project import Solved, solve_project
 from cudalock.solve.targets import allowed_pythons
+
+
+class _Editor(NamedTuple):
+    """How the text of one input format is changed."""
+
+    add: Callable[..., str]
+    remove: Callable[..., str]
+    has_parts: bool = False
+    """The format has groups and extras, and both functions take one as their last argument."""
+    listing_file: Callable[[str, Addition], str | None] = lambda text, addition: None
+    """Gives the name of another file, if a new line belongs there."""
+
+
+_EDITORS = {
+    PYPROJECT: _Editor(pyproject.add, pyproject.remove, True, pyproject.dynamic_list),
+    ENVIRONMENT_YML: _Editor(environment_yml.add, environment_yml.remove),
+    REQUIREMENTS_TXT: _Editor(lines.add, lines.remove),
+}
 
 
 def add_packages(job: Job, words: Sequence[str], part: str) -> list[Solved]:
@@ -61,16 +86,17 @@ def _add(job: Job, added: Sequence[str], part: str) -> list[Solved]:
         holders = [] if part else _files_with(request, name_of(line))
         path = next(iter(holders), job.inputs[0])
         text = job.files.text(path)
-        is_conda = is_environment_yml(with_unix_line_ends(text)) or job.flags.ecosystem == "conda"
+        is_conda = format_of(path, text) is ENVIRONMENT_YML or job.flags.ecosystem == "conda"
         if not is_conda and (standard := pep_440_of(line)):
             notes.append(read_as(line, [standard]))
             line = standard
         addition = Addition(line, machines)
-        if not (part or holders) and (listing := _dynamic_list(path, text, addition)):
-            path = listing
+        if not (part or holders):
+            path = _file_for(path, text, addition)
             text = job.files.text(path)
         job.files.edit(path, _added(path, text, addition, part))
-        if not is_pyproject(path, text) and not is_conda and lines.keeps_hashes(text, addition):
+        has_pip_lines = format_of(path, text) is REQUIREMENTS_TXT and not is_conda
+        if has_pip_lines and lines.keeps_hashes(text, addition):
             on_refusal.append(_old_hashes(path, addition))
     with _saying_that_nothing_changed(on_refusal):
         results = solve_project(job)
@@ -174,38 +200,34 @@ def _files_with(request: Request | None, name: str) -> list[Path]:
 
 
 @contextlib.contextmanager
-def _editing(path: Path) -> Iterator[None]:
-    if path.name == "pixi.toml" or path.suffix in (".py", ".cfg"):
+def _editor_for(path: Path, text: str) -> Iterator[_Editor]:
+    """Give the editor of a file's format, and name the file in whatever stops that."""
+    editor = _EDITORS.get(format_of(path, text))
+    if editor is None or path.suffix in (".py", ".cfg"):
         raise bad_input(f"cudalock does not edit {path}", "edit it, and run `cudalock solve`")
     try:
-        yield
+        yield editor
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         message = f"{path} cannot be edited: {str(error).splitlines()[0]}"
         raise bad_input(message, "edit it yourself, and run `cudalock solve`") from None
 
 
-def _dynamic_list(path: Path, text: str, addition: Addition) -> Path | None:
-    """Return the file to which a pyproject.toml leaves its dependencies, if it does."""
-    with _editing(path):
-        name = pyproject.dynamic_list(text, addition) if is_pyproject(path, text) else None
-    return path.parent / name if name else None
+def _file_for(path: Path, text: str, addition: Addition) -> Path:
+    """Return the file to which an input leaves its dependencies, or else that input."""
+    with _editor_for(path, text) as editor:
+        name = editor.listing_file(text, addition)
+    return path.parent / name if name else path
 
 
 def _added(path: Path, text: str, addition: Addition, part: str) -> str:
-    with _editing(path):
-        if is_pyproject(path, text):
-            return pyproject.add(text, addition, part)
-        if part:
+    with _editor_for(path, text) as editor:
+        if not part:
+            return editor.add(text, addition)
+        if not editor.has_parts:
             raise bad_input(f"{as_flag(part)} needs a pyproject.toml, and the input is {path}")
-        if is_environment_yml(with_unix_line_ends(text)):
-            return environment_yml.add(text, addition)
-        return lines.add(text, addition)
+        return editor.add(text, addition, part)
 
 
 def _removed(path: Path, text: str, name: str, part: str) -> str:
-    with _editing(path):
-        if is_pyproject(path, text):
-            return pyproject.remove(text, name, part)
-        if is_environment_yml(with_unix_line_ends(text)):
-            return environment_yml.remove(text, name)
-        return lines.remove(text, name)
+    with _editor_for(path, text) as editor:
+        return editor.remove(text, name, part) if editor.has_parts else editor.remove(text, name)

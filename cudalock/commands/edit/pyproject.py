@@ -38,7 +38,7 @@ _PARTS: dict[str, Keys] = {
 }
 
 
-def add(text: str, addition: Addition, part: str) -> str:
+def add(text: str, addition: Addition, part: str = "") -> str:
     """Change a package's line in one list, or else append one.
 
     `part` is empty, or as `group:dev`. What pip would not take goes into [tool.cudalock].

@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from cudalock.commands.edit.splices import Span, replaced
 from cudalock.cuda.values import PythonVersion
+from cudalock.request.formats.requirements_txt import INVISIBLE
 from cudalock.solve.tags import marker_holds
 
 _PARTS = re.compile(
@@ -27,7 +28,6 @@ _PARTS = re.compile(
 )
 _COMMENT = re.compile(r"(?<!\S)#[^\r\n]*")
 _CONTINUATION = re.compile(r"\\[^\S\r\n]*(?:\r\n|\r|\n|\Z)")
-_INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff]")
 _HASH = re.compile(r"\s+--hash[=\s]+\S+")
 # The options that pip applies to the requirement of their line, and not to the whole file.
 _OWN_OPTION = re.compile(
@@ -72,7 +72,7 @@ class Addition:
 
 def blanked(text: str) -> str:
     """Put spaces in place of comments and continued line ends. Each index keeps its meaning."""
-    for pattern in (_INVISIBLE, _COMMENT, _CONTINUATION):
+    for pattern in (INVISIBLE, _COMMENT, _CONTINUATION):
         text = pattern.sub(lambda match: " " * len(match[0]), text)
     return text
 

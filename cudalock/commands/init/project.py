@@ -15,7 +15,7 @@ from cudalock.commands.init.survey import Survey, imported_lines
 from cudalock.core.findings import CudalockError, Finding, Refused, Undetermined, bad_input
 from cudalock.imports import table
 from cudalock.lock.conflicts import read_pins
-from cudalock.request.formats.registry import DEFAULT_INPUT, find_input, is_configured
+from cudalock.request.formats.registry import DEFAULT_INPUT, own_input
 from cudalock.request.sent_variables import UnconfirmedHost
 from cudalock.solve.job import Job
 from cudalock.solve.project import Solved, solve_project
@@ -53,8 +53,8 @@ def init_project(job: Job) -> Initialised:
     attempts: list[Initialised] = []
 
     def attempt(job: Job) -> list[Solved]:
-        if (folder / DEFAULT_INPUT).exists() or is_configured(folder / PYPROJECT):
-            attempts.append(_solve_existing(job))
+        if path := own_input(folder):
+            attempts.append(_solve_existing(job, path))
         else:
             attempts.append(_draft_and_solve(job))
         return list(attempts[-1].results)
@@ -71,7 +71,7 @@ def _may_run(job: Job, label: str) -> bool:
     return job.confirm(f"Run the build code of {label}, to learn what it requires?")
 
 
-def _solve_existing(job: Job) -> Initialised:
+def _solve_existing(job: Job, path: Path) -> Initialised:
     """Solve the input that is there. Its lock must not lose what only build code can tell."""
 
     def may_run(label: str) -> bool:
@@ -81,7 +81,6 @@ def _solve_existing(job: Job) -> Initialised:
         fix = "if you trust it, run `cudalock solve`"
         raise Refused(Finding("source-build", "error", message, fix))
 
-    path, _ = find_input(job.lock_path.parent)
     return Initialised(path, solve_project(replace(job, inputs=[path], may_run=may_run)), None)
 
 

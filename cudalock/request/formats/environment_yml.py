@@ -7,80 +7,73 @@ alias is not expanded.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import replace
 
 import yaml
 
 from cudalock.core.findings import BadInput, Finding
 from cudalock.files.storage import MAX_SETTINGS
-from cudalock.request.conda_specs import selected_platforms
-from cudalock.request.entries import Entry, Gathered
+from cudalock.request.conda_specs import SELECTOR, selected_platforms
+from cudalock.request.entries import VARIABLE_NAME, Entry, InputFile
+from cudalock.request.formats.requirements_txt import INVISIBLE, logical_lines
 from cudalock.request.model import bad_input_at
 from cudalock.request.options import GivenOption
 
 Platforms = frozenset[str] | None
-PipLine = Callable[[str, str, Platforms], None]
 
 
-def read_environment(text: str, path: Path, gathered: Gathered, pip_line: PipLine) -> None:
-    """Read an environment.yml.
+def read_environment(file: InputFile) -> Iterator[Entry]:
+    """Yield the lines of the `pip:` sections, and add all else to what is gathered.
 
-    `pip_line` is given each line of the pip sections, with its origin and selector.
+    Conda's lines and channels are final as they stand: they hold no options, and no variables.
     """
-    _Document(text, path, gathered, pip_line).read()
+    return _Document(file).read()
 
 
 class _Document:
-    def __init__(self, text: str, path: Path, gathered: Gathered, pip_line: PipLine) -> None:
+    def __init__(self, file: InputFile) -> None:
         # YAML allows no tab in an indent, nor the odd spaces of text pasted from a web page.
-        text = re.sub(r"[^\S\n\t]", " ", re.sub("[\u200b-\u200f\u2060\ufeff]", "", text))
+        text = re.sub(r"[^\S\n\t]", " ", INVISIBLE.sub("", file.text))
         self._lines = [line.expandtabs(4) for line in text.split("\n")]
-        self._path = path
-        self._gathered = gathered
-        self._pip_line = pip_line
+        self._path = file.path
+        self._outer = file.outer
+        self._gathered = file.gathered
         self._sections: set[int] = set()
         self._characters = 0
+        self._adds_configured_channels = True
 
-    def read(self) -> None:
-        gathered, folder = self._gathered, self._path.parent
-        adds_configured = True
+    def read(self) -> Iterator[Entry]:
+        gathered = self._gathered
         for key, value in self._pairs(self._compose(), "the file"):
             if key == "dependencies":
                 for item in self._items(value, key):
-                    self._dependency(item)
+                    yield from self._dependency(item)
             elif key == "channels":
                 for item in self._items(value, key):
-                    name = self._text(item)
-                    if name == "nodefaults":
-                        adds_configured = False
-                    elif self._for_linux(item):
-                        gathered.settings += [
-                            GivenOption("--channel", name, self._origin(item), folder)
-                        ]
+                    self._channel(item)
             elif key == "name" and isinstance(value, yaml.ScalarNode):
                 gathered.name = gathered.name or self._text(value)
             elif key == "platforms":
                 gathered.platforms += map(self._text, self._items(value, key))
             elif key == "pip-repositories":
                 for item in self._items(value, key):
-                    self._pip_line(
-                        f"--extra-index-url {self._text(item)}", self._origin(item), None
-                    )
+                    yield from self._pip_lines(f"--extra-index-url {self._text(item)}", item, None)
             elif key == "variables":
                 for name, node in self._pairs(value, key):
-                    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                    if not VARIABLE_NAME.fullmatch(name):
                         raise self._error(node, f"{name!r} is not the name of a variable")
                     gathered.variables[name] = self._text(node)
             elif key == "pip":
                 raise self._error(value, "`pip:` has to be an item of `dependencies`")
-        gathered.adds_configured_channels |= adds_configured
+        gathered.adds_configured_channels |= self._adds_configured_channels
 
     def _compose(self) -> yaml.Node:
         try:
             node = yaml.compose("\n".join(self._lines), yaml.SafeLoader)
         except yaml.YAMLError as error:
-            mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+            mark = getattr(error, "problem_mark", None)
+            problem = getattr(error, "problem", None)
             origin = f"{self._path}:{mark.line + 1 if mark else 1}"
             message = f"this is not valid YAML: {problem or 'it has a control character'}"
             raise bad_input_at(
@@ -91,39 +84,48 @@ class _Document:
         assert node is not None
         return node
 
-    def _dependency(self, item: yaml.Node, platforms: Platforms = None) -> None:
+    def _channel(self, item: yaml.Node) -> None:
+        name = self._text(item)
+        if name == "nodefaults":
+            self._adds_configured_channels = False
+        elif any(platform.startswith("linux") for platform in self._selector(item) or ["linux"]):
+            option = GivenOption("--channel", name, self._origin(item), self._path.parent)
+            self._gathered.settings.append(option)
+
+    def _dependency(self, item: yaml.Node) -> Iterator[Entry]:
         if not isinstance(item, yaml.MappingNode):
-            text, origin = self._text(item), self._origin(item)
-            if item.end_mark.line > item.start_mark.line:
-                raise self._error(
-                    item,
-                    "the next line is indented, or lacks its `- `",
-                    "for a list of wheels, write `- pip:`",
-                )
-            platforms = self._selector(item) if platforms is None else platforms
-            folder = self._path.parent
-            entry = Entry(
-                text=text, origin=origin, folder=folder, syntax="conda", platforms=platforms
-            )
-            self._gathered.count(origin)
-            if text:
-                self._gathered.entries.append(entry)
+            self._conda_package(item, None)
             return
         for key, value in self._pairs(item, "a dependency"):
-            selected = re.fullmatch(r"sel\((.*)\)", key)  # micromamba's form
+            selector = re.fullmatch(r"sel\((.*)\)", key)  # micromamba's form
+            platforms = selected_platforms(selector[1]) if selector else None
             if key == "pip":
-                self._pip_section(value, self._selector(item))
-            elif (
-                selected and isinstance(value, yaml.ScalarNode) and selected_platforms(selected[1])
-            ):
-                self._dependency(value, selected_platforms(selected[1]))
+                yield from self._pip_section(value, self._selector(item))
+            elif platforms and isinstance(value, yaml.ScalarNode):
+                self._conda_package(value, platforms)
             else:
                 raise self._error(item, f"`{key}:` is not a package or a `pip:` section")
 
-    def _pip_section(self, section: yaml.Node, outer: Platforms) -> None:
+    def _conda_package(self, item: yaml.Node, platforms: Platforms) -> None:
+        text = self._text(item)
+        if item.end_mark.line > item.start_mark.line:
+            problem = "the next line is indented, or lacks its `- `"
+            raise self._error(item, problem, "for a list of wheels, write `- pip:`")
+        entry = Entry(text=text, origin=self._origin(item), folder=self._path.parent)
+        entry = replace(entry, syntax="conda", platforms=platforms or self._selector(item))
+        self._gathered.count(entry.origin)
+        if text:
+            self._gathered.entries.append(entry)
+
+    def _pip_section(self, section: yaml.Node, outer: Platforms) -> Iterator[Entry]:
         for item in self._items(section, "pip"):
             own = self._selector(item)
-            self._pip_line(self._text(item), self._origin(item), outer if own is None else own)
+            yield from self._pip_lines(self._text(item), item, outer if own is None else own)
+
+    def _pip_lines(self, text: str, item: yaml.Node, platforms: Platforms) -> Iterator[Entry]:
+        entry = replace(self._outer, origin=self._origin(item), fixed=True, platforms=platforms)
+        for _, line in logical_lines(text, str(self._path)):
+            yield replace(entry, text=line)
 
     def _pairs(self, node: yaml.Node, what: str) -> Iterator[tuple[str, yaml.Node]]:
         if not isinstance(node, yaml.MappingNode) and not self._is_empty(node):
@@ -151,15 +153,12 @@ class _Document:
         return str(node.value).strip()
 
     def _selector(self, node: yaml.Node) -> Platforms:
-        match = re.search(r"\s#\s*\[([^\[\]]*)\]", self._lines[node.start_mark.line])
+        match = SELECTOR.search(self._lines[node.start_mark.line])
         platforms = selected_platforms(match[1]) if match else None
         if match and platforms is None and re.search(r"\bpy[0-9<>=!]*\b", match[1]):
             message = f"{self._origin(node)}: the selector [{match[1]}] is ignored, as conda does"
             self._gathered.notes.append(Finding("input-changed", "note", message))
         return platforms
-
-    def _for_linux(self, node: yaml.Node) -> bool:
-        return any(name.startswith("linux") for name in self._selector(node) or ["linux"])
 
     def _origin(self, node: yaml.Node) -> str:
         return f"{self._path}:{node.start_mark.line + 1}"

@@ -1,56 +1,54 @@
-"""A pixi.toml as lines: its default environment, and the features that `--group` names."""
+"""A pixi.toml: its default environment, and the features that `--group` names."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 from packaging.utils import canonicalize_name
 
 from cudalock.core.findings import Finding
 from cudalock.cuda.target import MACHINES
 from cudalock.files.storage import parse_toml
-from cudalock.request.entries import Entry, Gathered, Item
-from cudalock.request.model import bad_input_at
+from cudalock.request.entries import VARIABLE_NAME, Entry, InputFile, Item, table_errors
 from cudalock.request.options import GivenOption
+from cudalock.request.settings.uv import Table, by_name, place_of
 
-Table = Mapping[str, Any]
 _SYSTEMS = {"unix": ("linux", "osx"), "linux": ("linux",), "osx": ("osx",), "win": ("win",)}
 
 
-def read_pixi(text: str, path: Path, outer: Entry, gathered: Gathered) -> list[Item]:
-    try:
-        return list(_Manifest(text, path, outer, gathered).items())
-    except ValueError as error:
-        raise bad_input_at(str(path), f"{error}") from None
-    except (TypeError, AttributeError, KeyError):
-        raise bad_input_at(str(path), "a table is not laid out as pixi requires") from None
+def read_pixi(file: InputFile) -> list[Item]:
+    """Read a pixi.toml."""
+    with table_errors(file.path, "a table is not laid out as pixi requires"):
+        return list(_Manifest(file).items())
 
 
 class _Manifest:
-    def __init__(self, text: str, path: Path, outer: Entry, gathered: Gathered) -> None:
-        self._document, self._lines = parse_toml(text), text.split("\n")
-        self._path, self._outer, self._gathered = path, outer, gathered
+    def __init__(self, file: InputFile) -> None:
+        self._file = file
+        self._lines = file.text.split("\n")
 
     def items(self) -> Iterator[Item]:
-        document, gathered = self._document, self._gathered
+        document = parse_toml(self._file.text)
+        gathered = self._file.gathered
         workspace = document.get("workspace") or document["project"]
         gathered.name = gathered.name or workspace.get("name")
         gathered.platforms += map(str, workspace.get("platforms", ()))
-        features = {str(canonicalize_name(k)): v for k, v in document.get("feature", {}).items()}
+        features = by_name(document.get("feature", {}))
         gathered.offered |= {f"--group {name}" for name in features}
         default = document.get("environments", {}).get("default", [])
-        default = default if isinstance(default, dict) else {"features": default}
+        if not isinstance(default, dict):
+            default = {"features": default}
         chosen = [*map(canonicalize_name, default.get("features", ())), *gathered.groups]
         tables = [features[name] for name in dict.fromkeys(chosen) if name in features]
         for table in [*tables, workspace]:
             for channel in table.get("channels", ()):
                 name = channel["channel"] if isinstance(channel, dict) else channel
                 yield self._setting("--channel", name)
-        for table in tables if default.get("no-default-feature") else [document, *tables]:
+        if not default.get("no-default-feature"):
+            yield from self._feature(document)
+        for table in tables:
             yield from self._feature(table)
         if left := [name for name in features if name not in chosen]:
             message = f"pixi.toml has more than is locked: the features {', '.join(left)}"
@@ -64,51 +62,47 @@ class _Manifest:
             yield self._setting("--extra-index-url", url)
         for links in options.get("find-links", ()):
             yield self._setting("--find-links", links.get("url") or links["path"])
-        variables = table.get("activation", {}).get("env", {})
-        # pixi lets the shell expand a value, and a lock's variables are plain text.
-        self._gathered.variables |= {k: str(v) for k, v in variables.items() if _is_plain(k, v)}
-        for name in (name for name in variables if not _is_plain(name, variables[name])):
-            yield Finding("input-changed", "warning", f"pixi.toml's variable {name} is not set")
+        for name, value in table.get("activation", {}).get("env", {}).items():
+            # pixi lets the shell expand a value, and a lock's variables are plain text.
+            if VARIABLE_NAME.fullmatch(name) and "$" not in str(value):
+                self._file.gathered.variables[name] = str(value)
+            else:
+                yield Finding("input-changed", "warning", f"pixi.toml's variable {name} is not set")
         yield from self._dependencies(table, None)
         for selector, inner in table.get("target", {}).items():
             starts = _SYSTEMS.get(selector, (selector,))
-            yield from self._dependencies(
-                inner, frozenset(p for p in MACHINES if p.startswith(starts))
-            )
+            platforms = frozenset(name for name in MACHINES if name.startswith(starts))
+            yield from self._dependencies(inner, platforms)
 
     def _dependencies(self, table: Table, platforms: frozenset[str] | None) -> Iterator[Entry]:
+        entry = replace(self._file.outer, platforms=platforms, fixed=True)
         for name, spec in table.get("dependencies", {}).items():
-            text = f"conda:{_conda_line(name, _as_table(spec))}"
-            yield replace(self._outer, text=text, origin=self._origin(name), platforms=platforms)
+            text = _conda_spec(name, _as_table(spec))
+            yield replace(entry, text=text, syntax="conda", origin=self._origin(name))
         for name, spec in table.get("pypi-dependencies", {}).items():
             spec = _as_table(spec)
             yield replace(
-                self._outer,
-                text=f"pip:{_wheel_line(name, spec)}",
+                entry,
+                text=_requirement(name, spec),
                 origin=self._origin(name),
-                platforms=platforms,
                 editable=spec.get("editable") is True,
                 index=self._setting("--index-url", spec["index"]) if "index" in spec else None,
             )
 
     def _setting(self, flag: str, value: str) -> GivenOption:
-        return GivenOption(flag, value.strip(), self._origin(value), self._path.parent)
+        return GivenOption(flag, value.strip(), self._origin(value), self._file.path.parent)
 
     def _origin(self, sought: str) -> str:
         pattern = rf"""^\s*["']?{re.escape(sought)}["']?\s*=|["']{re.escape(sought)}["']"""
         numbers = (n for n, line in enumerate(self._lines, 1) if re.search(pattern, line))
-        return f"{self._path}:{next(numbers, 1)}"
-
-
-def _is_plain(name: str, value: object) -> bool:
-    return bool(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)) and "$" not in str(value)
+        return f"{self._file.path}:{next(numbers, 1)}"
 
 
 def _as_table(spec: str | Table) -> Table:
     return {"version": spec} if isinstance(spec, str) else spec
 
 
-def _conda_line(name: str, spec: Table) -> str:
+def _conda_spec(name: str, spec: Table) -> str:
     if not spec.keys().isdisjoint({"path", "git"}):
         raise ValueError(f"{name} is a conda package that pixi builds from source")
     channel = f"{spec['channel']}::" if "channel" in spec else ""
@@ -116,15 +110,9 @@ def _conda_line(name: str, spec: Table) -> str:
     return str(spec.get("url") or f"{channel}{name} {version} {spec.get('build', '')}".strip())
 
 
-def _wheel_line(name: str, spec: Table) -> str:
+def _requirement(name: str, spec: Table) -> str:
     head = f"{name}[{','.join(spec['extras'])}]" if spec.get("extras") else name
-    if "git" in spec:
-        ref = spec.get("rev") or spec.get("tag") or spec.get("branch")
-        folder = f"#subdirectory={spec['subdirectory']}" if "subdirectory" in spec else ""
-        return f"{head} @ git+{spec['git'].removeprefix('git+')}{f'@{ref}' if ref else ''}{folder}"
-    if "url" in spec:
-        return f"{head} @ {spec['url']}"
-    if "path" in spec:
-        return f"{head} @ {'' if spec['path'].startswith(('.', '/', '~')) else './'}{spec['path']}"
+    if not spec.keys().isdisjoint({"git", "url", "path"}):
+        return f"{head} @ {place_of(spec)}"
     version = spec.get("version", "*").strip()
     return head if version == "*" else f"{head}{version}"

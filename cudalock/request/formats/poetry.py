@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from packaging.utils import canonicalize_name
 
@@ -14,53 +14,67 @@ _PUBLIC = "pypi"
 _PLACES = ("git", "rev", "tag", "branch", "url", "path", "subdirectory")
 
 
+class _Dependency(NamedTuple):
+    """One constraint of Poetry's on one package."""
+
+    name: str
+    row: dict[str, Any]
+    marker: str
+    """Empty if it holds everywhere."""
+
+    def __str__(self) -> str:
+        """Return it as a standard requirement."""
+        extras = f"[{','.join(self.row['extras'])}]" if self.row.get("extras") else ""
+        line = f"{self.name}{extras} {_bounds(self.row.get('version', '*'))}".strip()
+        return f"{line} ; {self.marker}" if self.marker else line
+
+
 def as_standard(document: dict[str, Any]) -> dict[str, Any]:
-    """Restate one of Poetry's dependencies as a standard requirement.
+    """Add to a pyproject.toml the standard tables and uv's that say what Poetry's do.
 
     Raises ValueError for a constraint that Poetry itself would not take.
     """
     poetry = document.get("tool", {}).get("poetry")
     if not poetry:
         return document
-    project, uv = document.setdefault("project", {}), document["tool"].setdefault("uv", {})
+    project = document.setdefault("project", {})
     project.setdefault("name", poetry.get("name", ""))
-    sources, indexes = uv.setdefault("sources", {}), uv.setdefault("index", [])
+    uv = document["tool"].setdefault("uv", {})
+    indexes = uv.setdefault("index", [])
     for row in poetry.get("source", ()):
         indexes.append({"name": row["name"], "url": _address(row), "explicit": True})
 
-    def lines(table: dict[str, Any], *, optional: bool = False) -> list[str]:
-        found = []
-        for name, value in table.items():
-            for each in value if isinstance(value, list) else [value]:
-                each = each if isinstance(each, dict) else {"version": each}
-                if name != "python" and each.get("optional", False) == optional:
-                    found.append(_line(name, each))
-                    if source := _source(each, found[-1], indexes):
-                        listed = sources.setdefault(name, [])
-                        if source not in listed:
-                            listed.append(source)
-        return found
+    def restated(table: dict[str, Any], *, optional: bool = False) -> list[_Dependency]:
+        dependencies = list(_dependencies(table, optional=optional))
+        for dependency in dependencies:
+            if source := _source(dependency, indexes):
+                listed = uv.setdefault("sources", {}).setdefault(dependency.name, [])
+                if source not in listed:
+                    listed.append(source)
+        return dependencies
 
     own = poetry.get("dependencies", {})
-    required, optional = lines(own), lines(own, optional=True)
+    required = list(map(str, restated(own)))
+    optional = restated(own, optional=True)
     if "dependencies" not in project:
-        project["dependencies"], project["dynamic"] = required, []
+        project.update(dependencies=required, dynamic=[])
     if "python" in own:
         project.setdefault("requires-python", _bounds(own["python"]))
     for extra, names in poetry.get("extras", {}).items():
         members = set(map(canonicalize_name, names))
-        chosen = [e for e in optional if canonicalize_name(e.split()[0].split("[")[0]) in members]
+        chosen = [str(wanted) for wanted in optional if canonicalize_name(wanted.name) in members]
         project.setdefault("optional-dependencies", {})[extra] = chosen
     groups = {name: row.get("dependencies", {}) for name, row in poetry.get("group", {}).items()}
     if "dev-dependencies" in poetry:
         groups["dev"] = {**groups.get("dev", {}), **poetry["dev-dependencies"]}
     for name, table in groups.items():
-        document.setdefault("dependency-groups", {}).setdefault(name, []).extend(lines(table))
+        group = document.setdefault("dependency-groups", {}).setdefault(name, [])
+        group.extend(map(str, restated(table)))
     return document
 
 
 def sources_in_order(document: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The option for each source that Poetry would search, with that source's row.
+    """Yield the option for each source that Poetry would search, with that source's row.
 
     Primary sources come first, and switch the public index off unless it is one of them.
     """
@@ -83,16 +97,24 @@ def _address(row: dict[str, Any]) -> str:
     return DEFAULT_INDEX if row["name"].lower() == _PUBLIC and "url" not in row else str(row["url"])
 
 
-def _line(name: str, row: dict[str, Any]) -> str:
+def _dependencies(table: dict[str, Any], *, optional: bool) -> Iterator[_Dependency]:
+    """Yield a table's required dependencies, or its optional ones."""
+    for name, value in table.items():
+        constraints = value if isinstance(value, list) else [value]
+        for constraint in constraints:
+            row = constraint if isinstance(constraint, dict) else {"version": constraint}
+            if name != "python" and row.get("optional", False) == optional:
+                yield _Dependency(name, row, _marker(name, row))
+
+
+def _marker(name: str, row: dict[str, Any]) -> str:
     from poetry.core.factory import Factory
 
     conditions: dict[str, Any] = {
         key: row[key] for key in ("python", "platform", "markers") if key in row
     }
     marker = Factory.create_dependency(name, {"version": "*", **conditions}).marker
-    extras = f"[{','.join(row['extras'])}]" if row.get("extras") else ""
-    line = f"{name}{extras} {_bounds(row.get('version', '*'))}".strip()
-    return line if marker.is_any() else f"{line} ; {marker}"
+    return "" if marker.is_any() else str(marker)
 
 
 def _bounds(constraint: str) -> str:
@@ -112,14 +134,17 @@ def _bounds(constraint: str) -> str:
     return f"=={parsed}" if isinstance(parsed, Version) else str(parsed)
 
 
-def _source(row: dict[str, Any], line: str, indexes: list[dict[str, Any]]) -> dict[str, Any]:
+def _source(dependency: _Dependency, indexes: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return the row of uv's `sources` that a dependency needs, which is empty for most."""
+    row = dependency.row
     source = {key: row[key] for key in _PLACES if key in row}
-    source |= {"editable": True} if row.get("develop") else {}
+    if row.get("develop"):
+        source["editable"] = True
     if name := row.get("source"):
-        listed = (
-            index["name"] for index in indexes if index.get("name", "").lower() == name.lower()
-        )
-        source["index"] = next(listed, name)
-        if name.lower() == _PUBLIC and source["index"] not in [e.get("name") for e in indexes]:
+        names = [index.get("name", "") for index in indexes]
+        source["index"] = next((known for known in names if known.lower() == name.lower()), name)
+        if name.lower() == _PUBLIC and source["index"] not in names:
             indexes.append({"name": name, "url": DEFAULT_INDEX, "explicit": True})
-    return source | {"marker": line.partition(";")[2]} if source and ";" in line else source
+    if source and dependency.marker:
+        source["marker"] = dependency.marker
+    return source

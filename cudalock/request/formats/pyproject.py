@@ -1,13 +1,12 @@
-"""A pyproject.toml as lines of a requirements file: PEP 621, dependency groups and uv's tables."""
+"""A pyproject.toml: PEP 621, dependency groups, uv's tables and [tool.cudalock]."""
 
 from __future__ import annotations
 
-import contextlib
 import difflib
 import os
 import re
-import shlex
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -19,47 +18,50 @@ from packaging.utils import canonicalize_name
 
 from cudalock.core.findings import Finding
 from cudalock.files.storage import MAX_SETTINGS, parse_toml
-from cudalock.request.entries import Entry, Gathered, Item
+from cudalock.request.entries import Entry, Gathered, InputFile, Item, table_errors
 from cudalock.request.formats.poetry import as_standard, sources_in_order
-from cudalock.request.formats.script import is_script, script_metadata
 from cudalock.request.model import bad_input_at
 from cudalock.request.options import OPTIONS, GivenOption
-from cudalock.request.settings.uv import UvTable, python_version, uv_variables
+from cudalock.request.settings.uv import (
+    Table,
+    UvTable,
+    by_name,
+    place_of,
+    python_version,
+    uv_variables,
+)
 from cudalock.request.workspace import workspace_members, workspace_root
 from cudalock.system.files import relative
 
-Table = Mapping[str, Any]
-_KINDS = ("extra", "group")
 _HEAD = re.compile(r"\s*([A-Za-z0-9][\w.-]*)\s*(?:\[([^\]]*)\])?")
+LINES = "dependencies"
+"""The key of [tool.cudalock] for lines that pip would not take, such as `nvcc`."""
 
 
 def is_pyproject(path: Path, text: str) -> bool:
+    """Tell a pyproject.toml by its suffix, or by its tables."""
     tables = r"(?m)^[ \t]*\[(project|build-system|dependency-groups|tool\.[\w.-]+)\]"
     return path.suffix == ".toml" or re.search(tables, text) is not None
 
 
-def read_pyproject(text: str, path: Path, outer: Entry, gathered: Gathered) -> list[Item]:
-    with _naming_faults(path):
-        return list(_Project(text, parse_toml(text), path, outer, gathered).items())
+def read_pyproject(file: InputFile) -> list[Item]:
+    """Read a pyproject.toml."""
+    with project_errors(file.path):
+        return list(ProjectTables(file, parse_toml(file.text)).items())
 
 
-def read_script(text: str, path: Path, outer: Entry, gathered: Gathered) -> list[Item]:
-    """A script's block is a pyproject.toml with the keys of `project` at its top."""
-    block = script_metadata(text) or ""
-    with _naming_faults(path):
-        metadata = parse_toml(block)
-        project = {"dependencies": [], **metadata}
-        document = {"project": project, "tool": metadata.get("tool", {})}
-        return list(_Project(block, document, path, outer, gathered).items())
+def read_setup(file: InputFile) -> list[Item]:
+    """Read a setup.py or setup.cfg as the package of its folder, which its backend describes."""
+    return [replace(file.outer, text=".", editable=True, origin=f"{file.path}:1")]
 
 
 def reserved_places(folder: Path, extras: Collection[str], gathered: Gathered) -> list[Entry]:
-    """Where a local project says that its requirements come from. None of them is asked for."""
+    """Return where a local project says that its requirements come from. None is asked for."""
     path = Path(relative(folder / "pyproject.toml"))
     if not path.is_file():
         return []
     outer = Entry(text="", origin="", folder=path.parent)
-    with _naming_faults(path):
+    with project_errors(path):
         return list(_opened(path, outer, gathered).reserved(extras))
 
 
@@ -71,49 +73,44 @@ def dependency_files(document: Table) -> list[str]:
     return list(found) if isinstance(found, list) else [found]
 
 
-def _opened(path: Path, outer: Entry, gathered: Gathered) -> _Project:
+def project_errors(path: Path) -> AbstractContextManager[None]:
+    """Turn what a project's malformed tables raise into an error that names their file."""
+    problem = "a table of dependencies or sources is not laid out as its tool requires"
+    return table_errors(path, problem)
+
+
+def _opened(path: Path, outer: Entry, gathered: Gathered) -> ProjectTables:
     text = gathered.files.read(path, MAX_SETTINGS)
-    return _Project(text, parse_toml(text), path, outer, gathered)
+    return ProjectTables(InputFile(path, text, outer, gathered), parse_toml(text))
 
 
-@contextlib.contextmanager
-def _naming_faults(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise bad_input_at(str(path), f"{error}") from None
-    except RecursionError:
-        raise bad_input_at(str(path), "its groups or extras are nested too deeply") from None
-    except (TypeError, AttributeError, KeyError):
-        message = "a table of dependencies or sources is not laid out as its tool requires"
-        raise bad_input_at(str(path), message) from None
+class ProjectTables:
+    """The tables of a pyproject.toml or of a script's block, with those of its workspace's root."""
 
-
-class _Project:
-    def __init__(
-        self, text: str, document: dict[str, Any], path: Path, outer: Entry, gathered: Gathered
-    ) -> None:
+    def __init__(self, file: InputFile, document: dict[str, Any], is_script: bool = False) -> None:
         self._document = document = as_standard(document)
-        self._is_script = is_script(path)
-        self._path, self._outer, self._gathered = path, outer, gathered
-        self._lines = [re.sub(r"[-_.]+", "-", line.lower()) for line in text.split("\n")]
+        self._is_script = is_script
+        self._path = file.path
+        self._outer = file.outer
+        self._gathered = file.gathered
+        self._lines = [re.sub(r"[-_.]+", "-", line.lower()) for line in file.text.split("\n")]
         self._project: Table = document.get("project", {})
         uv: Table = document.get("tool", {}).get("uv", {})
-        self._uv = UvTable(uv, path.parent, self._origin)
-        self._extras = _by_name(self._project.get("optional-dependencies", {}))
-        self._groups = _by_name(document.get("dependency-groups", {}))
+        self._uv = UvTable(uv, file.path.parent, self._origin)
+        self._extras = by_name(self._project.get("optional-dependencies", {}))
+        self._groups = by_name(document.get("dependency-groups", {}))
         if development := uv.get("dev-dependencies"):
             self._groups["dev"] = [*self._groups.get("dev", ()), *development]
         self._included: set[str] = set()
-        self._sources = _by_name(uv.get("sources", {}))
-        self._root_folder = workspace_root(path.parent.resolve())
+        self._sources = by_name(uv.get("sources", {}))
+        self._root_folder = workspace_root(file.path.parent.resolve())
         self._root = self
-        if self._root_folder != path.parent.resolve() and not self._is_script:
+        if self._root_folder != file.path.parent.resolve() and not is_script:
             root = Path(relative(self._root_folder / "pyproject.toml"))
-            outer = replace(outer, folder=root.parent)
-            self._root = _opened(root, outer, gathered)
+            self._root = _opened(root, replace(file.outer, folder=root.parent), file.gathered)
 
     def items(self) -> Iterator[Item]:
+        """Yield all that the project asks for and sets, as an input."""
         gathered = self._gathered
         gathered.offered |= {f"--extra {name}" for name in self._extras}
         gathered.offered |= {f"--group {name}" for name in self._groups}
@@ -125,7 +122,8 @@ class _Project:
         for flag, row in sources_in_order(self._document):
             yield replace(self._uv.index(row, flag), tool="Poetry", key="source")
         table = self._document.get("tool", {}).get("cudalock")
-        yield from tool_items(table or {}, self._outer, self._origin)
+        for key, value in (table or {}).items():
+            yield from self._own_key(key, value)
         gathered.name = gathered.name or self._project.get("name")
         is_whole = gathered.whole_project or (table is not None and table.get("project", True))
         if is_whole and not self._is_script:
@@ -133,13 +131,51 @@ class _Project:
         else:
             yield from self._chosen()
         if not self._is_script:
-            yield from self.members()
+            yield from self._member_entries()
 
-    def _chosen(self) -> Iterator[Entry]:
-        """Its dependencies, with the extras and groups that were named."""
-        gathered = self._gathered
+    def reserved(self, extras: Collection[str]) -> Iterator[Entry]:
+        """Yield the requirements that have a source, for a project that another one needs."""
+        for line in dict.fromkeys(self._without_itself(self._required(extras), list(extras))):
+            try:
+                placed = list(self._placed(line, extras, groups=()))
+            except ValueError as error:  # as in a copy of one member of a workspace
+                message = f"{self._path}: {error}, so its source is not applied"
+                self._gathered.notes.append(Finding("input-changed", "warning", message))
+                continue
+            for entry in placed:
+                if entry.index or entry.text != line.strip():
+                    yield replace(entry, role="reserved")
+        yield from self._member_entries()
+
+    def _own_key(self, key: str, value: object) -> Iterator[Item]:
+        """Read one key of [tool.cudalock]: `dependencies`, or one of solve's long options."""
+        flag = f"--{key.lower().replace('_', '-')}"
+        values = value if isinstance(value, list) else [value]
+        origin = self._origin(key)
+        if key == LINES:
+            yield from (self._entry(line, line) for line in map(str, values))
+        elif flag not in OPTIONS:
+            close = difflib.get_close_matches(key, [LINES, *(name[2:] for name in OPTIONS)], n=1)
+            fix = f"did you mean {close[0]}?" if close else "its keys are solve's long options"
+            raise bad_input_at(origin, f"[tool.cudalock] has no key {key}", fix)
+        elif OPTIONS[flag].metavar is None:
+            if not isinstance(value, bool):
+                raise bad_input_at(origin, f"{key} has to be true or false")
+            if value and flag != "--project":  # that one concerns this file alone
+                yield GivenOption(flag, "", origin, self._outer.folder)
+        elif any(isinstance(item, float | bool | dict) for item in values):
+            raise bad_input_at(origin, f"{key} has to be text", "put it in quotation marks")
+        else:
+            yield from (GivenOption(flag, str(item), origin, self._outer.folder) for item in values)
+
+    def _required(self, extras: Collection[str]) -> list[str]:
         lines = [*_strings(self._project.get("dependencies", []))]
-        lines += [line for name in gathered.extras for line in _strings(self._extras.get(name, []))]
+        return lines + [line for name in extras for line in _strings(self._extras.get(name, []))]
+
+    def _chosen(self) -> Iterator[Item]:
+        """Yield its dependencies, with the extras and groups that were named."""
+        gathered = self._gathered
+        lines = self._required(gathered.extras)
         lines += [line for name in gathered.groups for line in self._group(name, ())]
         yield from self._dynamic()
         for line in dict.fromkeys(self._without_itself(lines, gathered.extras)):
@@ -147,77 +183,62 @@ class _Project:
         self._note_what_is_left()
 
     def _whole(self) -> Iterator[Item]:
-        """The package itself, its dependencies, and each line of each part."""
-        gathered, parts = self._gathered, self._parts()
-        gathered.parts |= parts
-        extras, groups = (
-            [part.partition(":")[2] for part in parts if part.startswith(kind)] for kind in _KINDS
-        )
+        """Yield the package itself, its dependencies, and each line of each part."""
+        parts = self._parts()
+        self._gathered.parts |= parts
+        extras = [name for name in self._extras if f"extra:{name}" in parts]
+        groups = [name for name in self._groups if f"group:{name}" in parts]
         if python := python_version(self._path.parent):
             yield python
-        dynamic = list(self._dynamic())
+        dynamic = self._dynamic()
         yield from dynamic
-        if self._is_package() and all(each.text != "-e ." for each in dynamic):
-            yield replace(self._entry("-e .", "name"), is_project=True)
-        lines = {"": _strings(self._project.get("dependencies", []))}
+        if self._is_package() and not any(isinstance(item, Entry) for item in dynamic):
+            yield replace(self._entry(".", "name"), editable=True, is_project=True)
+        lines = {"": self._required(extras=())}
         lines |= {f"extra:{name}": _strings(self._extras[name]) for name in extras}
         for name in groups:
             self._included.clear()
             lines[f"group:{name}"] = list(self._group(name, ()))
         for part, listed in lines.items():
             for line in dict.fromkeys(self._without_itself(listed, [])):
-                yield from (replace(e, part=part) for e in self._placed(line, extras, groups))
+                for entry in self._placed(line, extras, groups):
+                    yield replace(entry, part=part)
 
     def _parts(self) -> dict[str, bool]:
-        """The groups and extras to lock, each with whether it is installed by default."""
-        gathered, uv = self._gathered, self._uv.values
-        usual = uv.get("default-groups", ["dev"])
+        """Return the groups and extras to lock, each with whether it is installed by default."""
+        gathered = self._gathered
+        usual = self._uv.values.get("default-groups", ["dev"])
         usual = self._groups if usual == "all" else list(map(canonicalize_name, _strings(usual)))
         parts = {f"extra:{name}": name in gathered.extras for name in self._extras}
         parts |= {f"group:{name}": name in (*gathered.groups, *usual) for name in self._groups}
-        for rivals in uv.get("conflicts", ()):
-            names = [f"{k}:{canonicalize_name(e[k])}" for e in rivals for k in _KINDS if k in e]
+        for rivals in self._uv.values.get("conflicts", ()):
+            names = [f"{kind}:{name}" for row in rivals for kind, name in _parts_in(row)]
             kept, *others = sorted(names, key=lambda name: not parts.get(name))
             if others := [name for name in others if parts.pop(name, None) is not None]:
-                flags = [f"--{each.replace(':', ' ')}" for each in (kept, *others)]
+                flags = [f"--{name.replace(':', ' ')}" for name in (kept, *others)]
                 message = f"of {' and '.join(flags)}, which conflict, the first is locked"
                 fix = f"for another, solve a --target with {flags[1]}"
                 gathered.notes.append(Finding("input-changed", "note", message, fix))
         return {part: parts[part] for part in parts if part not in gathered.left_out}
 
     def _is_package(self) -> bool:
-        """As for uv, a project with no build system is only a list of requirements."""
+        """Tell whether it can be installed. As for uv, that takes a build system."""
         poetry = self._document.get("tool", {}).get("poetry", {})
         is_buildable = "build-system" in self._document or (self._path.parent / "setup.py").exists()
         return bool(self._uv.values.get("package", poetry.get("package-mode", is_buildable)))
 
-    def members(self) -> Iterator[Entry]:
-        """The workspace's members, which no index may serve, whoever needs them."""
+    def _member_entries(self) -> Iterator[Entry]:
+        """Yield the workspace's members, which no index may serve, whoever needs them."""
         for name in self._members:
             entry = self._root._from_source(name, name, {"workspace": True})
             yield replace(entry, role="member")
-
-    def reserved(self, extras: Collection[str]) -> Iterator[Entry]:
-        """The requirements that have a source, for a project that another one needs."""
-        lines = [*_strings(self._project.get("dependencies", []))]
-        lines += [line for name in extras for line in _strings(self._extras.get(name, []))]
-        for line in dict.fromkeys(self._without_itself(lines, list(extras))):
-            try:
-                placed = list(self._placed(line, extras, groups=()))
-            except ValueError as error:  # as in a copy of one member of a workspace
-                message = f"{self._path}: {error}, so its source is not applied"
-                self._gathered.notes.append(Finding("input-changed", "warning", message))
-                continue
-            with_source = (each for each in placed if each.index or each.text != line.strip())
-            yield from (replace(each, role="reserved") for each in with_source)
-        yield from self.members()
 
     @cached_property
     def _members(self) -> dict[str, Path]:
         return workspace_members(self._root_folder)
 
     def _group(self, name: str, above: Sequence[str]) -> Iterator[str]:
-        """A group's lines. `resolve` would repeat a group each time that it is included."""
+        """Yield a group's lines. `resolve` would repeat a group each time that it is included."""
         if name in above or (above and name not in self._groups):
             raise ValueError(f"the group {name} includes itself, or does not exist")
         if name in self._included or name not in self._groups:
@@ -233,17 +254,17 @@ class _Project:
             else:
                 yield str(item)
 
-    def _dynamic(self) -> Iterator[Entry]:
-        if "dependencies" not in self._project.get("dynamic", ()) and (
-            self._project or self._groups
-        ):
-            return
-        files = dependency_files(self._document)
-        for file in files:
-            yield self._entry(shlex.join(["-r", file]), "dependencies")
-        is_package = self._document or any(self._path.parent.glob("setup.*"))
-        if is_package and not files:  # only its build backend knows them
-            yield self._entry("-e .", "dynamic")
+    def _dynamic(self) -> list[Item]:
+        """Return what stands for dependencies that are not listed: their files, or the package."""
+        is_dynamic = "dependencies" in self._project.get("dynamic", ())
+        if not is_dynamic and (self._project or self._groups):
+            return []
+        if files := dependency_files(self._document):
+            origin = self._origin("dependencies")
+            return [GivenOption("-r", file, origin, self._outer.folder) for file in _strings(files)]
+        if self._document or any(self._path.parent.glob("setup.*")):
+            return [replace(self._entry(".", "dynamic"), editable=True)]
+        return []
 
     def _without_itself(self, lines: Sequence[str], seen: Sequence[str]) -> Iterator[str]:
         """Expand a project's requirements on itself.
@@ -259,7 +280,9 @@ class _Project:
             for extra in map(canonicalize_name, re.findall(r"[\w.-]+", head[2] or "")):
                 inner = _strings(self._extras.get(extra, [])) if extra not in seen else []
                 self._gathered.count(str(self._path), len(inner) * (1 + len(line) // 100))
-                marked = [_with_marker(each, line.partition(";")[2]) for each in inner]
+                marked = [
+                    _with_marker(requirement, line.partition(";")[2]) for requirement in inner
+                ]
                 yield from self._without_itself(marked, [*seen, extra])
 
     def _placed(
@@ -278,12 +301,11 @@ class _Project:
         sources = owner._sources.get(name, [])
         if not sources and name in self._members and "@" not in line:
             sources = {"workspace": True}
-        sources = [sources] if isinstance(sources, dict) else sources
+        if isinstance(sources, dict):
+            sources = [sources]
         chosen = {"extra": extras, "group": groups}
         sources = [
-            source
-            for source in sources
-            if all(canonicalize_name(source[k]) in chosen[k] for k in chosen if k in source)
+            row for row in sources if all(part in chosen[kind] for kind, part in _parts_in(row))
         ]
         for source in sources:
             marked = _with_marker(line, source.get("marker", ""))
@@ -292,27 +314,26 @@ class _Project:
             yield self._entry(line, line)
 
     def _from_source(self, line: str, head: str, source: Table) -> Entry:
-        entry, marker = self._entry(line, line), "".join(line.partition(";")[1:])
+        entry = self._entry(line, line)
         if "index" in source:
             return replace(entry, index=self._index(source["index"], head))
-        place = source.get("url") or source.get("path") or ""
-        if "git" in source:
-            ref = source.get("rev") or source.get("tag") or source.get("branch")
-            place = f"git+{source['git'].removeprefix('git+')}{f'@{ref}' if ref else ''}"
-        elif "workspace" in source:
+        editable = bool(source.get("editable", "workspace" in source))
+        if "workspace" in source:
             name = canonicalize_name(head.partition("[")[0])
             if name not in self._members:
                 raise ValueError(f"{name} is not a member of its workspace")
-            place = relative(self._members[name], self._path.parent.resolve())
-        place = f"./{place}" if place and not re.match(r"[./~$]|[\w+]+:|git\+", place) else place
-        place += f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
-        editable = bool(source.get("editable", "workspace" in source))
-        return replace(entry, text=f"{head} @ {place} {marker}".strip(), editable=editable)
+            source = {**source, "path": relative(self._members[name], self._path.parent.resolve())}
+        marker = "".join(line.partition(";")[1:])
+        return replace(
+            entry, text=f"{head} @ {place_of(source)} {marker}".strip(), editable=editable
+        )
 
     def _index(self, name: str, package: str) -> GivenOption:
         """As in uv, an index of that name in a variable takes the place of the project's."""
         tables = [self._uv, self._root._uv]
-        for table in tables if self._gathered.isolated else [uv_variables(), *tables]:
+        if not self._gathered.isolated:
+            tables.insert(0, uv_variables())
+        for table in tables:
             for row in table.values.get("index", ()):
                 if row.get("name") == name:
                     return table.index(row, "--index-url")
@@ -329,65 +350,44 @@ class _Project:
         exact = re.sub(r"[-_.]+", "-", sought.lower())
         name = re.split(r"[^\w-]", exact)[0]
         patterns = (rf"""["']{re.escape(exact)}""", rf"(?<![\w-]){re.escape(name)}\b", name)
-        places = (n for p in patterns for n, e in enumerate(self._lines, 1) if re.search(p, e))
-        return f"{self._path}:{next(places, 1)}"
+        for pattern in patterns:
+            for number, line in enumerate(self._lines, 1):
+                if re.search(pattern, line):
+                    return f"{self._path}:{number}"
+        return f"{self._path}:1"
 
     def _note_what_is_left(self) -> None:
-        gathered, name = self._gathered, self._path.name
-        left = [f"--extra {each}" for each in self._extras if each not in gathered.extras]
-        left += [f"--group {each}" for each in self._groups if each not in gathered.groups]
+        gathered = self._gathered
+        left = [f"--extra {name}" for name in self._extras if name not in gathered.extras]
+        left += [f"--group {name}" for name in self._groups if name not in gathered.groups]
         fixes = [f"add any of {', '.join(left)}"] if left else []
         is_package = "build-system" in self._document and "dependencies" in self._project
         here = self._path.parent.resolve()
-        is_listed = any(e.text == "." and e.folder.resolve() == here for e in gathered.entries)
+        is_listed = any(
+            entry.text == "." and entry.folder.resolve() == here for entry in gathered.entries
+        )
         if is_package and not is_listed:
             left.insert(0, "the project itself")
             fixes.append("--project locks all of it")
         if left:
-            message = f"{name} has more than is locked: {', '.join(left).replace('--', 'the ')}"
+            listed = ", ".join(left).replace("--", "the ")
+            message = f"{self._path.name} has more than is locked: {listed}"
             gathered.notes.append(Finding("input-changed", "note", message, "\n".join(fixes)))
 
 
-def _by_name(table: Table) -> dict[str, Any]:
-    return {canonicalize_name(name): value for name, value in table.items()}
+def _parts_in(row: Table) -> list[tuple[str, str]]:
+    """Return the kind and name of the extra and of the group that a row of uv's is limited to."""
+    return [(kind, canonicalize_name(row[kind])) for kind in ("extra", "group") if kind in row]
 
 
 def _strings(value: object) -> list[str]:
-    if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         raise ValueError("dependencies have to be a list of strings")
     return value
 
 
 def _with_marker(line: str, marker: str) -> str:
     requirement, _, own = line.partition(";")
-    markers = [each.strip() for each in (own, marker) if each.strip()]
-    joined = " and ".join(f"({each})" for each in dict.fromkeys(markers))
+    markers = [text.strip() for text in (own, marker) if text.strip()]
+    joined = " and ".join(f"({text})" for text in dict.fromkeys(markers))
     return f"{requirement.strip()} ; {joined}" if marker.strip() else line
-
-
-LINES = "dependencies"
-"""The key for lines such as `nvcc` and `conda:ffmpeg`, which pip would not take."""
-
-
-def tool_items(
-    table: Mapping[str, Any], outer: Entry, origin: Callable[[str], str]
-) -> Iterator[Item]:
-    """Read the table [tool.cudalock]. `origin` gives the file and line of some text."""
-    for key, value in table.items():
-        flag = f"--{key.lower().replace('_', '-')}"
-        values = value if isinstance(value, list) else [value]
-        if key == LINES:
-            yield from (replace(outer, text=str(e).strip(), origin=origin(str(e))) for e in values)
-        elif flag not in OPTIONS:
-            close = difflib.get_close_matches(key, [LINES, *(each[2:] for each in OPTIONS)], n=1)
-            fix = f"did you mean {close[0]}?" if close else "its keys are solve's long options"
-            raise bad_input_at(origin(key), f"[tool.cudalock] has no key {key}", fix)
-        elif OPTIONS[flag].metavar is None:
-            if not isinstance(value, bool):
-                raise bad_input_at(origin(key), f"{key} has to be true or false")
-            if value and flag != "--project":  # that one concerns this file alone
-                yield GivenOption(flag, "", origin(key), outer.folder)
-        elif any(isinstance(each, float | bool | dict) for each in values):
-            raise bad_input_at(origin(key), f"{key} has to be text", "put it in quotation marks")
-        else:
-            yield from (GivenOption(flag, str(each), origin(key), outer.folder) for each in values)

@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from packaging.utils import canonicalize_name
+
 from cudalock.core.findings import BadInput, Finding
 from cudalock.files.containment import project_root
 from cudalock.files.storage import MAX_SETTINGS, parse_toml, read_text
 from cudalock.index.credentials import Login
 from cudalock.index.sources import FLAT_INDEX
-from cudalock.request.entries import Entry, Item, Layer, Role
-from cudalock.request.model import bad_input_at
+from cudalock.request.entries import Entry, Item, Layer, Role, table_errors
 from cudalock.request.options import GivenOption
 from cudalock.request.workspace import workspace_root
 from cudalock.system import places
@@ -147,6 +148,28 @@ class UvTable:
         return GivenOption(flag, value, self.origin(key), self.folder, "uv", key, self.on_machine)
 
 
+def by_name(table: Table) -> dict[str, Any]:
+    """Return a table with its keys normalised, as the names of packages, extras and groups are."""
+    return {canonicalize_name(name): value for name, value in table.items()}
+
+
+def place_of(source: Table) -> str:
+    """Return the repository, URL or path of a row of uv's `sources`, as pip writes it.
+
+    Poetry's and pixi's dependencies have the same keys.
+    """
+    place: str = source.get("url") or source.get("path") or ""
+    if "git" in source:
+        place = f"git+{source['git'].removeprefix('git+')}"
+        if ref := source.get("rev") or source.get("tag") or source.get("branch"):
+            place += f"@{ref}"
+    elif place and not re.match(r"[./~$]|[\w+]+:|git\+", place):
+        place = f"./{place}"
+    if "subdirectory" in source:
+        place += f"#subdirectory={source['subdirectory']}"
+    return place
+
+
 def uv_variables() -> UvTable:
     values: dict[str, Any] = {}
     names: dict[str, str] = {}
@@ -184,15 +207,11 @@ def uv_files(folder: Path, *, isolated: bool, already_read: Collection[str]) -> 
 
 def _read(path: Path, *, on_machine: bool) -> list[Item]:
     fix = "correct it, or pass --isolated" if on_machine else ""
-    try:
+    with table_errors(path, "a setting is not laid out as uv requires", fix):
         values = parse_toml(read_text(path, MAX_SETTINGS))
         if path.name == "pyproject.toml":
             values = values.get("tool", {}).get("uv", {})
         return list(UvTable(values, path.parent, lambda _: str(path), on_machine).items())
-    except ValueError as error:
-        raise bad_input_at(str(path), f"{error}", fix) from None
-    except (TypeError, AttributeError, KeyError):
-        raise bad_input_at(str(path), "a setting is not laid out as uv requires", fix) from None
 
 
 def _project_file(folder: Path) -> Path | None:

@@ -16,8 +16,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["cudalock"]):
-    import cudalock.request.environment_yml  # noqa: F401
-
+    import cudalock.request.formats.environment_yml  # noqa: F401
     from cudalock.binary.archive import Archive, DamagedFile
     from cudalock.binary.dynamic import read_dynamic
     from cudalock.binary.fatbin import find_fatbins
