@@ -31,9 +31,10 @@ from cudalock.request.formats.requirements_txt import (
     split_options,
     split_requirement,
 )
-from cudalock.request.install_commands import lines_of_command, read_as
+from cudalock.request.install_commands import lines_of_command
 from cudalock.request.model import bad_input_at
 from cudalock.request.options import GivenOption
+from cudalock.request.requirements import read_as
 
 # What the lines of an included file are. The last two are uv's, and come from its settings only.
 _INCLUDES: dict[str, Role] = {

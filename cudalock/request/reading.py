@@ -24,11 +24,11 @@ from cudalock.request.entries import Entry, Gathered, filled_entry
 from cudalock.request.files import gather
 from cudalock.request.formats.pyproject import reserved_places
 from cudalock.request.formats.script import is_script
-from cudalock.request.install_commands import in_pips_words
 from cudalock.request.model import CondaSpec, Direct, Options, Request, Wanted, bad_input_at
 from cudalock.request.options import GivenOption, parse_options
 from cudalock.request.requirements import (
     CUDA_NAMES,
+    in_pips_words,
     parse_direct,
     parse_wanted,
     python_bounds,

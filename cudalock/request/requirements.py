@@ -206,3 +206,31 @@ def thaw(entries: Sequence[Entry]) -> tuple[list[Entry], list[Finding]]:
         fix = "add --exclude-newer DATE to get the versions of the project's day"
         notes.append(Finding("input-changed", "warning", message, fix))
     return kept, notes
+
+
+_CONDA_STYLE = re.compile(r"([A-Za-z][\w.-]*)(\[[^\]]*\])? *= *([0-9][\w.+*]*)")
+
+
+def pep_440_of(line: str) -> str | None:
+    """`torch=2.4` as pip would write it. None for any other line."""
+    match = _CONDA_STYLE.fullmatch(line)
+    # These names take a series in any case.
+    if match is None or match[1].lower() in ("python", "nvcc", *CUDA_NAMES):
+        return None
+    alias = alias_of(match[1].lower())
+    if alias and alias.series:
+        return None
+    is_series = re.fullmatch(r"[0-9]+(\.[0-9]+)?", match[3])
+    return f"{match[1]}{match[2] or ''}=={match[3]}{'.*' if is_series else ''}"
+
+
+def in_pips_words(entry: Entry, notes: list[Finding]) -> Entry:
+    if text := pep_440_of(entry.text):
+        notes.append(read_as(entry.text, [text]))
+        return replace(entry, text=text)
+    return entry
+
+
+def read_as(line: str, lines: Sequence[str]) -> Finding:
+    """Return the note that a line was read as others."""
+    return Finding("input-changed", "note", f"`{line}` is read as {', '.join(lines)}")

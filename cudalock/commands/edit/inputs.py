@@ -33,10 +33,11 @@ from cudalock.request.formats.registry import (
     has_input,
     is_configured,
 )
-from cudalock.request.install_commands import lines_of_command, pep_440_of, read_as
+from cudalock.request.install_commands import lines_of_command
 from cudalock.request.model import CondaSpec, Options, Request, Wanted
 from cudalock.request.options import lasting_flags, parse_flags
 from cudalock.request.reading import EmptyInput
+from cudalock.request.requirements import pep_440_of, read_as
 from cudalock.request.sent_variables import hosts_in
 from cudalock.solve.job import Job, completed
 from cudalock.solve.project import Solved, solve_project

@@ -13,22 +13,22 @@ from cudalock.core.redaction import redact
 from cudalock.cuda.conda import is_native, pypi_names
 from cudalock.cuda.tables import table
 from cudalock.imports.table import import_names
+from cudalock.request.install_commands import INSTALLER, parse_arguments
 
 _COMMAND = re.compile(
-    r"\b(pip[0-9.]*|conda|mamba|micromamba) (?:install|create)\b"
-    r"((?:[^\n`&|;#\\]|\\\r?\n(?:[ \t]*#.*\n)*)*)"
+    rf"\b{INSTALLER} (?:install|create)\b"
+    r"(?P<arguments>(?:[^\n`&|;#\\]|\\\r?\n(?:[ \t]*#.*\n)*)*)"
 )
 _IN_PROSE = re.compile(r"`([A-Za-z][\w.-]*==[\w.]+)`")
-_TAKES_A_VALUE = re.compile(
-    r"-[cfinprt]|--(channel|name|prefix|requirement|constraint|find-links|target|(extra-)?index-url"
-    r"|trusted-host|no-binary|only-binary|config-settings|file|python)"
-)
 _FORBIDS = re.compile(r"(?i)\b(do not|don't|never)\W+(\w+\W+)?$")
-_INDEX = re.compile(r" (?:-i|--index-url|--extra-index-url)[ =](\S+)")
+_INDEX_FLAGS = ("-i", "--index-url", "--extra-index-url")
+_PACKAGE_FLAGS = ("", "-e", "--editable")
 _TOOLS = {"pip", "wheel", "setuptools", "conda", "mamba", "uv", "virtualenv", "jupyter", "notebook"}
 
 
 class Mention(NamedTuple):
+    """One package that a text says to install."""
+
     origin: str
     """The file and line."""
     requirement: Requirement | None
@@ -39,6 +39,8 @@ class Mention(NamedTuple):
 
 
 def mentions(text: str, filename: str) -> Iterator[Mention]:
+    """Yield the packages of a text's install commands, and then its pins in running text."""
+
     def origin(match: re.Match[str]) -> str:
         line = text.count("\n", 0, match.start()) + 1
         return f"{filename}:{line}"
@@ -47,14 +49,19 @@ def mentions(text: str, filename: str) -> Iterator[Mention]:
         before = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
         if before.strip() == "#" or _FORBIDS.search(before):
             continue
-        index = _INDEX.search(match[2])
-        for word in _arguments(match[2]):
+        # A text is no shell script, and its quotation marks need not be closed.
+        words = re.sub("#.*", "", match["arguments"]).replace("\\", " ").split()
+        is_conda = bool(match["conda"])
+        arguments = list(parse_arguments(words, is_conda=is_conda))
+        index = next((found.value for found in arguments if found.flag in _INDEX_FLAGS), None)
+        packages = [found.value.strip("\"'") for found in arguments if found.flag in _PACKAGE_FLAGS]
+        for word in packages:
             # What comes from an index of its own may be a stranger's on the usual one.
             if index and not _is_known(word):
-                yield Mention(f"{origin(match)}, from {redact(index[1])}", None, word, number)
+                yield Mention(f"{origin(match)}, from {redact(index)}", None, word, number)
             elif "://" in word or word.startswith("git@"):
                 yield Mention(origin(match), None, word, number)
-            elif requirement := _requirement(word, in_conda=not match[1].startswith("pip")):
+            elif requirement := _requirement(word, in_conda=is_conda):
                 yield Mention(origin(match), requirement, word, number)
     for match in _IN_PROSE.finditer(text):
         if requirement := _requirement(match[1], in_conda=False):
@@ -66,17 +73,8 @@ def _is_known(word: str) -> bool:
     return requirement is not None and bool(import_names(requirement.name))
 
 
-def _arguments(rest: str) -> Iterator[str]:
-    words = iter(re.sub("#.*", "", rest).replace("\\", " ").split())
-    for word in words:
-        if _TAKES_A_VALUE.fullmatch(word):
-            next(words, None)
-        elif not word.startswith("-"):
-            yield word.strip("\"'")
-
-
 def _requirement(word: str, *, in_conda: bool) -> Requirement | None:
-    """None for a path, a placeholder, a tool, or a conda package that is no Python code."""
+    """Parse a word. Returns None for a path, a placeholder, a tool or a native conda package."""
     if in_conda or word.startswith("python="):
         name, version = re.fullmatch(r"(?:.*::)?([\w.-]*)(.*)", word).groups()  # type: ignore[union-attr]
         if name != "python" and (is_native(name) or name in table("conda")["cuda-markers"]):
