@@ -17,11 +17,17 @@ from cudalock.cuda.values import Arch, PythonVersion
 from cudalock.index.channels import Record, spec_name
 from cudalock.index.files import Origin, local_path
 from cudalock.index.metadata import parse_declared
+from cudalock.lock.file import with_contents_hash
+from cudalock.lock.integrity import packages_hash
 from cudalock.lock.model import CondaFacts, LockedPackage, LockedTarget, RunsOn, needed_names
+from cudalock.request.digest import input_hash
+from cudalock.request.options import lasting_flags
+from cudalock.request.sent_variables import variables_sent, written_addresses
 from cudalock.solve.build_requirements import locked_requirements
 from cudalock.solve.compat import compat_lines
 from cudalock.solve.explain.annotation import Annotation
 from cudalock.solve.explain.held_back import added_for
+from cudalock.solve.job import Job
 from cudalock.solve.problem import Problem
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Choice, CondaLayer, Solution
@@ -31,6 +37,14 @@ from cudalock.solve.toolchain import toolchain_of
 from cudalock.system.files import relative
 
 _MOST_PATCHES = 30
+# Findings that tell of the index on the day of the solve, not of the locked packages.
+_TRANSIENT_CODES = (
+    "held-back",
+    "nodes-hold-back",
+    "prebuilt",
+    "torch-index-unreachable",
+    "vendor-unreachable",
+)
 
 
 def to_lock(session: Session, name: str, solution: Solution, notes: Annotation) -> LockedTarget:
@@ -219,3 +233,39 @@ def _lowest_python(choices: Sequence[Choice], target: Target) -> PythonVersion:
 
     differing = [p for p in range(_MOST_PATCHES) if not same(replace(target.python, patch=p))]
     return replace(target.python, patch=max(differing, default=-1) + 1)
+
+
+def sealed_target(
+    job: Job, name: str, session: Session, problem: Problem, solution: Solution, notes: Annotation
+) -> LockedTarget:
+    """Add to the solution's target what its inputs tell, and seal it."""
+    target = to_lock(session, name, solution, notes)
+    is_relaxed = any(finding.code == "relaxed" for finding in notes.findings)
+    requested = problem.request.lines if is_relaxed else target.requested
+    as_written = job.as_written()
+    target = replace(
+        target,
+        request_hash=input_hash(as_written),
+        requested=tuple(map(_without_values, requested)),
+        sends=tuple(sorted(variables_sent(written_addresses(as_written), target.servers))),
+        inputs=tuple(sorted({relative(path, problem.lock_dir) for path in job.inputs})),
+        flags=lasting_flags(job.flags),
+        packages_hash=packages_hash(target.packages),
+        trusted_by_flag=tuple(sorted(job.flags.trusted or ())),
+    )
+    return with_contents_hash(target)
+
+
+def is_same_lock(old: LockedTarget, new: LockedTarget) -> bool:
+    def essence(target: LockedTarget) -> object:
+        files = [(p.url, p.page, p.path, p.sha256) if p.sha256 else p for p in target.files]
+        findings = [finding for finding in target.findings if finding.code not in _TRANSIENT_CODES]
+        return replace(target, packages=(), findings=()), files, findings
+
+    return essence(old) == essence(new)
+
+
+def _without_values(line: str) -> str:
+    """A requested line, with a variable's value left only in its name and version."""
+    requirement, mark, marker = line.partition(";")
+    return requirement + mark + redact(marker)

@@ -19,8 +19,8 @@ from cudalock.solve.pipeline import solve
 from cudalock.solve.preferences import holding_frameworks
 from cudalock.solve.problem import Problem
 from cudalock.solve.problem_builder import without_old_channels
+from cudalock.solve.repair.faults import Project
 from cudalock.solve.repair.headers import header_faults
-from cudalock.solve.repair.imports import Project
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Failure, Result, Solution
 from cudalock.solve.targets import allowed_pythons

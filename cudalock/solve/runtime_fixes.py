@@ -16,8 +16,8 @@ from cudalock.solve.job import Job, completed
 from cudalock.solve.problem import Problem
 from cudalock.solve.problem_builder import state_problem
 from cudalock.solve.relax import Attempts
-from cudalock.solve.repair.faults import Constraint, Fault, advice_on
-from cudalock.solve.repair.imports import ImportCheck, Project
+from cudalock.solve.repair.faults import Constraint, Fault, Project, advice_on
+from cudalock.solve.repair.imports import ImportCheck
 from cudalock.solve.repair.release_dates import Ages
 from cudalock.solve.repair.repairer import repair_solution
 from cudalock.solve.session import Session

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
 
 from cudalock.core.findings import Finding, Undetermined
 from cudalock.cuda.families import meanings
 from cudalock.cuda.values import PythonVersion
+from cudalock.imports.project import ProjectUses
 from cudalock.imports.walk import Place
 from cudalock.request.model import Wanted
 from cudalock.solve.pipeline import solve
@@ -147,3 +148,12 @@ def _solved_fix(session: Session, solution: Solution, fault: Fault, repair: Repa
     if own:
         return f"write {repair} in place of {own[0]} ({own[0].origin}), which solves"
     return f"add {repair} to the input, which solves"
+
+
+@dataclass(frozen=True, slots=True)
+class Project:
+    uses: ProjectUses = field(default_factory=ProjectUses)
+    adds_namesakes: bool = False
+    """Whether its import may add a package that no table knows. `init` shows those to the user."""
+    torch_headers: Sequence[Sequence[str]] = ()
+    """Those that the sources include which it compiles at run time, each with its place."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain
 
@@ -20,10 +19,9 @@ from cudalock.evidence.distribution import Distribution
 from cudalock.imports import table
 from cudalock.imports.archives import WheelCode
 from cudalock.imports.code import Code
-from cudalock.imports.project import ProjectUses
 from cudalock.imports.site import Presence, Site
 from cudalock.imports.walk import Break, Walk
-from cudalock.solve.repair.faults import Addition, Constraint, Fault, OlderPython, Repair
+from cudalock.solve.repair.faults import Addition, Constraint, Fault, OlderPython, Project, Repair
 from cudalock.solve.repair.history import Change, History
 from cudalock.solve.repair.release_dates import Ages
 from cudalock.solve.session import Session
@@ -32,15 +30,6 @@ from cudalock.solve.wheels.series import current_on
 
 _MOST_NAMESAKES = 3
 _EXTENSION = re.compile(r"(?i)cuda|gpu|ext|cpp|kernel|ops|native|backend|lib|(^|_)c($|_)")
-
-
-@dataclass(frozen=True, slots=True)
-class Project:
-    uses: ProjectUses = field(default_factory=ProjectUses)
-    adds_namesakes: bool = False
-    """Whether its import may add a package that no table knows. `init` shows those to the user."""
-    torch_headers: Sequence[Sequence[str]] = ()
-    """Those that the sources include which it compiles at run time, each with its place."""
 
 
 class ImportCheck:

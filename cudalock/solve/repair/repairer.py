@@ -17,12 +17,13 @@ from cudalock.solve.repair.faults import (
     Constraint,
     Fault,
     OlderPython,
+    Project,
     Repair,
     advice_on,
     try_change,
 )
 from cudalock.solve.repair.headers import header_faults
-from cudalock.solve.repair.imports import ImportCheck, Project
+from cudalock.solve.repair.imports import ImportCheck
 from cudalock.solve.repair.neighbours import (
     Anchor,
     anchors,
