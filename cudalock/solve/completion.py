@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from packaging.requirements import Requirement
 
@@ -19,8 +20,8 @@ from cudalock.cuda.libraries import (
     soname_version,
 )
 from cudalock.cuda.toolkits import FIRST_COMPATIBLE_MAJOR, toolkits
-from cudalock.cuda.values import PythonVersion
 from cudalock.request.model import CondaSpec, Request, Wanted
+from cudalock.solve.adjustments import Adjustment
 from cudalock.solve.compat import with_compat
 from cudalock.solve.problem import Problem
 from cudalock.solve.session import Session
@@ -35,40 +36,59 @@ def prepare(session: Session, problem: Problem) -> Problem:
     return replace(problem, request=_with_old_toolkit(problem.request))
 
 
-def complete(session: Session, solution: Solution) -> Problem | None:
-    """The problem to solve next, or None if the solution lacks nothing."""
-    problem = solution.problem
-    if _learn_requirements(session, solution):
-        return problem
-    if problem.toolchain:
-        return None
-    if not problem.has_runtime and (request := _with_runtime(solution)):
-        return replace(holding(solution), request=request, has_runtime=True)
-    if solution.cuda and (needs_compiler(solution) or problem.compiles_late):
-        return with_toolchain(session, solution, holding(solution), solution.cuda)
-    return None
+def additions_only(solution: Solution) -> Problem:
+    """Return the solution's problem, with Python's series and the conda packages held."""
+    problem = solution.problem.on_series_of(solution.combination.python)
+    records = solution.conda.records.values() if solution.conda else ()
+    kept = {record.name: record.filename for record in records}
+    return problem.with_preferences(conda_pins={**kept, **problem.preferences.conda_pins})
 
 
-def _learn_requirements(session: Session, solution: Solution) -> bool:
-    """An sdist's code is run only once it has been chosen. False if none needed that."""
-    unknown = [each for each in solution.choices.values() if not each.metadata.certain]
-    unknown = [each for each in unknown if not recipe_of(each.name)]
+def learn_source_requirements(session: Session, solution: Solution) -> bool:
+    """Ask the chosen source packages for their requirements. Return whether any told something.
+
+    That runs their code, so it waits until they have been chosen.
+    """
     problem = solution.problem.with_target(python=solution.combination.python)
-    files = [session.file_of(solution, choice) for choice in unknown]
+    files = [
+        session.file_of(solution, choice)
+        for choice in solution.choices.values()
+        if not choice.metadata.certain and not recipe_of(choice.name)
+    ]
     learned = [file for file in files if learn_requirements(session.store, problem, file)]
     if learned:
         session.forget_needs()
     return bool(learned)
 
 
-def holding(solution: Solution) -> Problem:
-    """Only additions are wanted, so Python's series and the conda packages stay."""
-    problem, series = solution.problem, solution.combination.python.series
-    python = problem.target.python
-    problem = problem.with_pythons([python if python.series == series else PythonVersion(*series)])
-    records = solution.conda.records.values() if solution.conda else ()
-    kept = {record.name: record.filename for record in records}
-    return problem.with_preferences(conda_pins={**kept, **problem.preferences.conda_pins})
+def with_cuda_runtime(solution: Solution) -> Problem | None:
+    """Return the problem with the CUDA libraries that the solution lacks, if it lacks any.
+
+    A compiler needs a CUDA release to match. An old wheel needs libraries that no wheel has.
+    """
+    problem = solution.problem
+    request = problem.request
+    if problem.toolchain:
+        return None
+    has_release = solution.cuda is not None and solution.cuda.minor is not None
+    if _wants_toolchain(solution) and not has_release and not request.cuda:
+        return additions_only(solution).with_request(cuda=for_toolchain("cuda"))
+    present = {spec.name for spec in request.conda}
+    specs = [spec for spec in _old_libraries(solution) if spec.name not in present]
+    if specs and problem.target.gpus and may_use_conda(request):
+        return additions_only(solution).with_request(conda=(*request.conda, *dict.fromkeys(specs)))
+    return None
+
+
+def with_build_toolchain(session: Session, solution: Solution) -> Problem | None:
+    """Return the problem with a toolchain, if the solution wants one and has none yet."""
+    if solution.cuda and _wants_toolchain(solution) and not solution.problem.toolchain:
+        return with_toolchain(session, solution, additions_only(solution), solution.cuda)
+    return None
+
+
+def _wants_toolchain(solution: Solution) -> bool:
+    return needs_compiler(solution) or solution.problem.rules.wants_toolchain
 
 
 def _with_old_toolkit(request: Request) -> Request:
@@ -79,71 +99,61 @@ def _with_old_toolkit(request: Request) -> Request:
     allowed = [row.cuda for row in toolkits() if str(row.cuda) in pin.requirement.specifier]
     if not allowed or allowed[-1].earliest >= first_wheels().earliest:
         return request
-    versions = "|".join(f"{each}.*" for each in allowed)
+    versions = "|".join(f"{release}.*" for release in allowed)
     spec = CondaSpec("cudatoolkit", versions, origin=pin.origin, implied=True)
     return replace(request, conda=(*request.conda, spec))
 
 
-def _with_runtime(solution: Solution) -> Request | None:
-    """A compiler needs a CUDA release to match; an old wheel needs libraries that no wheel has."""
-    problem = solution.problem
-    request, release = problem.request, solution.cuda
-    if (
-        (needs_compiler(solution) or problem.compiles_late)
-        and not (release and release.minor is not None)
-        and not request.cuda
-    ):
-        return replace(request, cuda=for_toolchain("cuda"))
-    present = {spec.name for spec in request.conda}
-    specs = [spec for spec in _old_libraries(solution) if spec.name not in present]
-    if specs and problem.target.gpus and may_use_conda(request):
-        return replace(request, conda=(*request.conda, *dict.fromkeys(specs)))
-    return None
-
-
 def _old_libraries(solution: Solution) -> Iterator[CondaSpec]:
-    for build in (each.evidence for each in solution.choices.values()):
+    """Yield conda's packages for the libraries that old wheels load and no wheel has."""
+    for choice in solution.choices.values():
+        build = choice.evidence
         cuda = build.cuda
-        if (
-            cuda is None
-            or cuda.major > FIRST_COMPATIBLE_MAJOR
-            or (build.family and build.family.is_optional)
-        ):
+        if cuda is None or cuda.major > FIRST_COMPATIBLE_MAJOR:
+            continue
+        if build.family and build.family.is_optional:
             continue
         for soname in build.needs:
-            library, number = component_of(soname), soname_version(soname)
+            library = component_of(soname)
             if library is None or supplier(soname, cuda):
                 continue
             if library.in_toolkit:
                 yield CondaSpec("cudatoolkit", f"{cuda}.*", origin=str(build), implied=True)
-            elif library.suffixed and number:
+            elif library.suffixed and (number := soname_version(soname)):
                 yield CondaSpec(library.name, f"{number}.*", origin=str(build), implied=True)
 
 
-def with_ptxas(solution: Solution) -> Problem | None:
+def _toolchain_for_first_use(solution: Solution) -> Iterator[Adjustment[str]]:
+    """Ask for a toolchain. A lock that has done without one keeps its packages, and is warned."""
+    names = [build.name for build in _late_compilers(solution)]
+    previous = solution.problem.previous
+    did_without = previous and not previous.toolchain and all(map(solution.keeps_pin, names))
+    if names and not (solution.problem.toolchain or did_without):
+        yield Adjustment("a toolchain", lambda problem: problem.with_rules(wants_toolchain=True))
+
+
+def _ptxas(solution: Solution) -> Iterator[Adjustment[str]]:
     """Add the ptxas of the environment's CUDA line, where that serves and a package's own not."""
-    problem, target, major = solution.problem, solution.target, solution.combination.line.major
+    target = solution.target
+    major = solution.combination.line.major
     wheel = components()["nvcc"].wheel_name(major)
     releases = [row.cuda for row in toolkits() if row.cuda.major == major]
-    for build in (each for each in solution.builds if any(own_faults(each, target))):
-        serving = [each for each in releases if could_serve(build, each, target)]
-        if wheel and serving and build.name not in problem.rules.trusted:
+    for build in solution.builds:
+        if build.name in solution.problem.rules.trusted or not any(own_faults(build, target)):
+            continue
+        serving = [release for release in releases if could_serve(build, release, target)]
+        if wheel and serving:
             line = Wanted(Requirement(f"{wheel}>={serving[0]}"), str(build), implied=True)
-            return holding(solution).with_request(wanted=(*problem.request.wanted, line))
-    return None
+            yield Adjustment("a ptxas", partial(Problem.with_wanted, lines=[line]))
+            return
 
 
-def with_late_toolchain(solution: Solution) -> Problem | None:
-    """Ask for a toolchain. A lock that has done without one keeps its packages, and is warned."""
-    problem, names = solution.problem, [each.name for each in _late_compilers(solution)]
-    previous = problem.previous
-    did_without = previous and not previous.toolchain and all(map(solution.keeps_pin, names))
-    if problem.toolchain or did_without or not names:
-        return None
-    return replace(holding(solution), compiles_late=True)
+RUN_TIME_COMPILERS = (_toolchain_for_first_use, _ptxas)
+"""Each yields the adjustment that adds one compiler. A solution stands without them, too."""
 
 
 def late_compiler_findings(solution: Solution) -> Iterator[Finding]:
+    """Warn of each package that compiles at first use, if no toolchain is locked."""
     if solution.problem.toolchain is None:
         for build in _late_compilers(solution):
             message = f"{build} compiles its kernels at first use, and no nvcc is locked"
@@ -151,6 +161,8 @@ def late_compiler_findings(solution: Solution) -> Iterator[Finding]:
 
 
 def _late_compilers(solution: Solution) -> list[Evidence]:
-    builds = (each for each in solution.builds if each.family and each.family.compiles_late)
-    trusted = solution.problem.rules.trusted
-    return [each for each in builds if solution.target.gpus and each.name not in trusted]
+    """Return the builds that compile their kernels at first use."""
+    if not solution.target.gpus:
+        return []
+    builds = (build for build in solution.builds if build.family and build.family.compiles_late)
+    return [build for build in builds if build.name not in solution.problem.rules.trusted]

@@ -2,17 +2,26 @@
 
 "It does not solve" is a returned Failure. "That could not be found out" is a raised Undetermined,
 which `explain/` may catch, only to leave out a fix or a note. The only sources that the search goes
-on without, with a warning, are PyTorch's indexes and other makers' hosts.
+on without, with a warning, are PyTorch's indexes and vendors' hosts.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from cudalock.core.findings import Refused
 from cudalock.cuda.families import is_framework
+from cudalock.solve.adjustments import Adjustment, try_adjustments
 from cudalock.solve.audit import fatal_flaws
-from cudalock.solve.completion import complete, prepare, with_late_toolchain, with_ptxas
+from cudalock.solve.completion import (
+    RUN_TIME_COMPILERS,
+    additions_only,
+    learn_source_requirements,
+    prepare,
+    with_build_toolchain,
+    with_cuda_runtime,
+)
 from cudalock.solve.problem import Problem
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Failure, Result, Solution
@@ -23,42 +32,47 @@ from cudalock.solve.vendor_wheels import with_pinned_vendor_wheels, with_vendor_
 def solve(session: Session, problem: Problem) -> Result:
     """Find a complete solution, and add the compilers that it can use, where those solve too."""
     prepared = prepare(session, problem)
-    pinned = with_pinned_vendor_wheels(session, prepared)
-    result = _completed(session, pinned) if pinned else None
-    if not isinstance(result, Solution):
-        result = _completed(session, prepared)
+    solve_completely = partial(_solve_completely, session)
+    as_locked = Adjustment("the lock's vendor wheels", partial(with_pinned_vendor_wheels, session))
+    found = try_adjustments(solve_completely, prepared, [as_locked])
+    result = found.solution if found else _solve_completely(session, prepared)
     if isinstance(result, Failure):
         return result
-    for with_compiler in (with_late_toolchain, with_ptxas):
-        if wider := with_compiler(result):
-            found = _completed(session, wider)
-            if isinstance(found, Solution) and not _steps_back(result, found):
-                result = replace(found, why_line=result.why_line)
+    for compiler in RUN_TIME_COMPILERS:
+        accept = partial(_keeps_releases, result)
+        found = try_adjustments(solve_completely, additions_only(result), compiler(result), accept)
+        if found:
+            result = replace(found.solution, why_line=result.why_line)
     return replace(result, asked=problem)
 
 
-def _steps_back(before: Solution, after: Solution) -> bool:
-    prominent = {*before.requested.values(), *filter(is_framework, before.choices)}
-    both = prominent & before.choices.keys() & after.choices.keys()
-    return any(after.choices[name].release < before.choices[name].release for name in both)
-
-
-def _completed(session: Session, problem: Problem) -> Result:
+def _solve_completely(session: Session, problem: Problem) -> Result:
     """Search, audit what was found, and search again with whatever that turns out to lack."""
+    has_added_runtime = False
     while True:
-        result = with_vendor_wheels(session, search_with_variants(session, problem))
-        problem = result.problem
+        result = search_with_variants(session, problem)
+        result = with_vendor_wheels(session, result)
         if isinstance(result, Failure):
             return result
-        combination, findings = result.combination, result.findings
+        problem = result.problem
+        failure = Failure(problem=problem, combination=result.combination)
         if fatal_flaws(session, result):
-            return Failure(
-                problem=problem, combination=combination, rejected=result, findings=findings
-            )
+            return replace(failure, rejected=result, findings=result.findings)
         try:
-            completed = complete(session, result)
+            if learn_source_requirements(session, result):
+                continue
+            if not has_added_runtime and (with_runtime := with_cuda_runtime(result)):
+                problem = with_runtime
+                has_added_runtime = True
+            elif with_compiler := with_build_toolchain(session, result):
+                problem = with_compiler
+            else:
+                return result
         except Refused as refusal:  # a source package would not tell its requirements
-            return Failure(problem=problem, combination=combination, finding=refusal.findings[0])
-        if completed is None:
-            return result
-        problem = completed
+            return replace(failure, finding=refusal.findings[0])
+
+
+def _keeps_releases(before: Solution, after: Solution) -> bool:
+    """Are the requested packages and the frameworks at least as new as before?"""
+    prominent = {*before.requested.values(), *filter(is_framework, before.choices)}
+    return not after.is_behind(before, prominent)

@@ -49,7 +49,10 @@ class Rules:
     """Limits on conda packages, which do not ask for them."""
     oldest_cuda: int = 0
     """No CUDA line before this major is tried."""
+    wants_toolchain: bool = False
+    """A toolchain is locked even if nothing is built at install, for what compiles at first use."""
     max_rounds: int = MAX_ROUNDS
+    """The most steps that one run of PubGrub may take."""
 
 
 class Nearest(NamedTuple):
@@ -78,20 +81,21 @@ class Preferences:
     """For some packages, a day whose series of releases is tried first."""
 
     def kept_pin(self, name: str) -> LockedPackage | None:
+        """Return the lock's package of a name, unless that is being upgraded."""
         return None if name in self.upgrade else self.pins.get(name)
 
 
 class VendorWheel(NamedTuple):
-    """A wheel from its maker's own host."""
+    """A wheel from its vendor's own host, and not from a package index."""
 
     file: File
     torch: str | None
-    """The series that the maker files it under."""
+    """The series that the vendor files it under."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class VendorWheels:
-    """What came of asking makers for their wheels."""
+    """What came of asking vendors for their wheels."""
 
     files: Mapping[str, tuple[VendorWheel, ...]] = field(default_factory=dict)
     """They take the place of all other files of these projects."""
@@ -105,6 +109,8 @@ class VendorWheels:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Problem:
+    """What is to be solved for one target. An `Adjustment` makes a changed copy of it."""
+
     request: Request
     target: Target
     """Its Python is the preferred one."""
@@ -118,37 +124,63 @@ class Problem:
     own_driver: Driver | None = None
     """Set where the target has the driver as cuda-compat lifts it."""
     vendor_wheels: VendorWheels | None = None
-    """Set once makers have been asked."""
+    """Set once vendors have been asked."""
     vendor_faults: tuple[Finding, ...] = ()
-    """A warning for each maker's host that failed."""
-    compiles_late: bool = False
-    """A toolchain is wanted for what compiles at first use."""
-    has_runtime: bool = False
+    """A warning for each vendor's host that failed."""
     toolchain: Toolchain | None = None
-    """These two are set once completion has added their packages to the request."""
+    """Set once completion has added its packages to the request."""
+
+    @property
+    def pythons(self) -> list[PythonVersion]:
+        """All that are allowed, the preferred one first."""
+        return [self.target.python, *self.other_pythons]
 
     def with_request(self, **changes: Any) -> Problem:
+        """Return a copy with some fields of the request changed."""
         return replace(self, request=replace(self.request, **changes))
 
+    def with_options(self, **changes: Any) -> Problem:
+        """Return a copy with some of the request's options changed."""
+        return self.with_request(options=replace(self.request.options, **changes))
+
+    def with_wanted(self, lines: Iterable[Wanted]) -> Problem:
+        """Return a copy that also asks for these."""
+        return self.with_request(wanted=(*self.request.wanted, *lines))
+
+    def with_constraints(self, lines: Iterable[Wanted]) -> Problem:
+        """Return a copy that also has these constraints."""
+        return self.with_request(constraints=(*self.request.constraints, *lines))
+
     def with_target(self, **changes: Any) -> Problem:
+        """Return a copy with some fields of the target changed."""
         return replace(self, target=replace(self.target, **changes))
 
     def with_rules(self, **changes: Any) -> Problem:
+        """Return a copy with some of the rules changed."""
         return replace(self, rules=replace(self.rules, **changes))
 
     def with_preferences(self, **changes: Any) -> Problem:
+        """Return a copy with some of the preferences changed."""
         return replace(self, preferences=replace(self.preferences, **changes))
 
     def with_pythons(self, pythons: Sequence[PythonVersion]) -> Problem:
+        """Return a copy that allows only these Pythons, and prefers the first."""
         return replace(self.with_target(python=pythons[0]), other_pythons=tuple(pythons[1:]))
 
+    def on_series_of(self, python: PythonVersion) -> Problem:
+        """Return a copy that allows only one series of Python. A patch that was named stays."""
+        if self.target.python.series == python.series:
+            return self.with_pythons([self.target.python])
+        return self.with_pythons([PythonVersion(*python.series)])
+
     def without_pins(self) -> Problem:
+        """Return a copy that does not prefer the lock's releases."""
         return self.with_preferences(pins={}, conda_pins={})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Combination:
-    """One of the combinations that the search tries."""
+    """A Python, a CUDA line and PyTorch's variants: what one run of the resolvers takes as fixed."""
 
     python: PythonVersion
     line: CudaLine

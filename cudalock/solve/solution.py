@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
@@ -180,8 +180,18 @@ class Solution:
         return next(filter(None, map(toolkit_release, ranked)), only_major)
 
     def keeps_pin(self, name: str) -> bool:
+        """Is a wheel the release that the lock pins, and not one that is being upgraded?"""
         pin = self.problem.preferences.kept_pin(name)
         return bool(pin and name in self.choices and pin.version == str(self.choices[name].version))
+
+    def is_behind(self, other: Solution, names: Iterable[str]) -> bool:
+        """Is any of these wheels of an earlier release here than in the other solution?"""
+        both = (name for name in names if name in self.choices and name in other.choices)
+        return any(self.choices[name].release < other.choices[name].release for name in both)
+
+    def build_of(self, name: str) -> Evidence | None:
+        """Return the build, of either layer, that has this name on a package index."""
+        return next((build for build in self.builds if name in build.python_names), None)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
