@@ -1,11 +1,12 @@
-"""Taking makers' own wheels in place of a build from source, and the torch that they are for."""
+"""Taking vendors' own wheels in place of a build from source, and the torch that they are for."""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, timedelta
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -26,6 +27,7 @@ from cudalock.index.http import FetchFailed
 from cudalock.lock.model import LockedPackage
 from cudalock.request.model import Wanted
 from cudalock.request.sources import vendors_root
+from cudalock.solve.adjustments import Adjustment, try_adjustments
 from cudalock.solve.problem import Problem, VendorWheel, VendorWheels
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Failure, Need, Result, Solution
@@ -42,8 +44,8 @@ _SUPPORTED_FOR = timedelta(days=365)
 _Files = Mapping[str, tuple[VendorWheel, ...]]
 
 
-class _Option(NamedTuple):
-    """One torch, or none, to look for binaries for."""
+class _Torch(NamedTuple):
+    """One torch, or none, to look for vendors' wheels for."""
 
     stack: Stack
     version: Version | None = None
@@ -52,25 +54,27 @@ class _Option(NamedTuple):
 
 
 def with_vendor_wheels(session: Session, result: Result) -> Result:
-    """Search again with makers' wheels for what would be compiled, lack kernels or be refused."""
+    """Search again with vendors' wheels for what would be compiled, lack kernels or be refused."""
     problem = result.problem
-    is_open = problem.vendor_wheels is None and is_linux(problem.target.platform)
-    if not is_open or (isinstance(result, Failure) and result.gave_up):
+    if problem.vendor_wheels is not None or not is_linux(problem.target.platform):
         return result
-    names = [name for name in sorted(_names_in(result)) if _wants_binary(session, result, name)]
-    root = vendors_root(problem.request.options) if names else None
-    return _Lookup(session, result, root, names).run() if root else result
+    if isinstance(result, Failure) and result.gave_up:
+        return result
+    names = [n for n in sorted(_names_in(result)) if _wants_vendor_wheel(session, result, n)]
+    if names and (root := vendors_root(problem.request.options)):
+        return _Lookup(session, result, root, names).run()
+    return result
 
 
 def with_pinned_vendor_wheels(session: Session, problem: Problem) -> Problem | None:
-    """The problem with the makers' wheels that the lock has, so that no maker is asked."""
+    """Return the problem with the lock's vendor wheels, if they stay. Then no vendor is asked."""
     preferences = problem.preferences
-    pins = [pin for pin in preferences.pins.values() if _is_makers(session, pin)]
-    may_move = preferences.upgrade & {"torch", *(pin.name for pin in pins)}
-    no_binary = session.store.sources.no_binary
-    if may_move or any(pin.name in no_binary or ":all:" in no_binary for pin in pins):
-        return None
+    pins = [pin for pin in preferences.pins.values() if _is_from_vendor(session, pin)]
     if not (pins and vendors_root(problem.request.options)):
+        return None
+    names = {pin.name for pin in pins}
+    may_move = preferences.upgrade & {"torch", *names}
+    if may_move or {":all:", *names}.intersection(session.store.sources.no_binary):
         return None
     files = {}
     for pin in pins:
@@ -80,31 +84,33 @@ def with_pinned_vendor_wheels(session: Session, problem: Problem) -> Problem | N
 
 
 def unreachable(fault: FetchFailed, what: str) -> Finding:
-    """The warning that a maker's host was not used. `what` is what it may have."""
+    """Return the warning that a vendor's host was not used. `what` is what it may have."""
     fix = "name a mirror with --vendors URL, or stop asking with --vendors off; "
     fix += "then solve with --upgrade"
     return Finding(UNREACHABLE, "warning", f"{what} could not be looked for\n{fault}", fix)
 
 
-def _is_makers(session: Session, pin: LockedPackage) -> bool:
+def _is_from_vendor(session: Session, pin: LockedPackage) -> bool:
     if pin.source != "wheel" or not (pin.sha256 and vendor_of(pin.name)):
         return False
     own = session.store.releases(pin.name).get(Version(pin.version), ())
-    return all(each.file.filename != pin.filename for each in own)
+    return all(listed.file.filename != pin.filename for listed in own)
 
 
 def _names_in(result: Result) -> set[str]:
     if isinstance(result, Solution):
         return set(result.choices)
     blocked = {edge.need.name for conflict in result.conflicts for edge in conflict}
-    return {*blocked, *result.edges, *(each.name for each in result.problem.request.wanted)}
+    return {*blocked, *result.edges, *(line.name for line in result.problem.request.wanted)}
 
 
-def _wants_binary(session: Session, result: Result, name: str) -> bool:
-    maker, problem, sources = vendor_of(name), result.problem, session.store.sources
-    if maker is None or result.combination.supplied.supplier(name):
+def _wants_vendor_wheel(session: Session, result: Result, name: str) -> bool:
+    vendor = vendor_of(name)
+    problem = result.problem
+    sources = session.store.sources
+    if vendor is None or result.combination.supplied.supplier(name):
         return False
-    is_placed = any(each.name == name for each in problem.request.direct)
+    is_placed = any(line.name == name for line in problem.request.direct)
     if is_placed or name in sources.tied or {name, ":all:"} & set(sources.no_binary):
         return False
     if isinstance(result, Failure):
@@ -112,87 +118,98 @@ def _wants_binary(session: Session, result: Result, name: str) -> bool:
     choice = result.choices[name]
     if choice.origin or (problem.previous and result.keeps_pin(name)):
         return False
-    lacks_kernels = maker.cpu_on_index and problem.target.gpus and choice.evidence.kind != "gpu"
+    lacks_kernels = vendor.cpu_on_index and problem.target.gpus and choice.evidence.kind != "gpu"
     return not choice.file.is_wheel or bool(lacks_kernels and name not in problem.rules.trusted)
 
 
 class _Lookup:
+    """Looks for vendors' wheels of some packages, one torch at a time, until a search succeeds."""
+
     def __init__(self, session: Session, result: Result, root: str, names: Sequence[str]) -> None:
-        self._session, self._result, self._problem = session, result, result.problem
+        self._session = session
+        self._result = result
+        self._problem = result.problem
         self._candidates = session.candidates_of(result)
-        self._vendors = session.store.vendors(root)
-        self._makers = {name: maker for name in names if (maker := vendor_of(name))}
+        self._hosts = session.store.vendors(root)
+        self._vendors = {name: vendor for name in names if (vendor := vendor_of(name))}
         self._faults: dict[str, Finding] = {}
-        self._torch = None
-        """The one that was chosen without any binaries."""
+        self._torch: Evidence | None = None
+        """The one that was chosen without any vendor's wheel."""
+        self._can_do_without = False
         if isinstance(result, Solution):
-            self._torch = next((b for b in result.builds if "torch" in b.python_names), None)
-        self._can_do_without = isinstance(result, Solution) and not any(
-            result.choices[name].file.is_wheel for name in names
-        )
+            self._torch = result.build_of("torch")
+            self._can_do_without = not any(result.choices[name].file.is_wheel for name in names)
 
     def run(self) -> Result:
-        self._session.progress(f"looking for prebuilt {', '.join(self._makers)}")
-        for _, (option, files) in zip(range(_MOST_SEARCHES), self._offers(), strict=False):
-            if found := self._search(option, files):
-                return replace(found, problem=self._noting_faults(found.problem))
-        problem = replace(self._problem, vendor_wheels=VendorWheels(lacking=self._lacking({})))
+        self._session.progress(f"looking for prebuilt {', '.join(self._vendors)}")
+        adjustments = (
+            Adjustment(torch, partial(self._with_files, torch, files))
+            for torch, files in islice(self._offers(), _MOST_SEARCHES)
+        )
+        found = try_adjustments(self._search, self._problem, adjustments, self._keeps_packages)
+        faults = tuple(self._faults.values())
+        if found:
+            problem = replace(found.solution.problem, vendor_faults=faults)
+            return replace(found.solution, problem=problem)
+        nothing = VendorWheels(lacking=self._lacking({}))
+        problem = replace(self._problem, vendor_wheels=nothing, vendor_faults=faults)
         findings = self._result.findings
         if isinstance(self._result, Failure):
-            findings = (*findings, *self._faults.values())
-        return replace(self._result, problem=self._noting_faults(problem), findings=findings)
-
-    def _noting_faults(self, problem: Problem) -> Problem:
-        return replace(problem, vendor_faults=tuple(self._faults.values()))
+            findings += faults
+        return replace(self._result, problem=problem, findings=findings)
 
     def _lacking(self, files: _Files) -> tuple[str, ...]:
-        return tuple(n for n in self._makers if n not in files and n not in self._faults)
+        return tuple(
+            name for name in self._vendors if name not in files and name not in self._faults
+        )
 
-    def _offers(self) -> Iterator[tuple[_Option, _Files]]:
-        """Each torch that all the packages have binaries for; then those that the most have."""
-        partial = []
-        for option in self._options():
-            asked = [name for name in self._makers if name not in self._faults]
-            files = {name: found for name in asked if (found := self._files(name, option))}
+    def _offers(self) -> Iterator[tuple[_Torch, _Files]]:
+        """Yield each torch that all the packages have wheels for; then those that the most have."""
+        incomplete: dict[int, list[tuple[_Torch, _Files]]] = {}
+        for torch in self._torches():
+            asked = [name for name in self._vendors if name not in self._faults]
+            files = {name: found for name in asked if (found := self._files(name, torch))}
             if files and not self._lacking(files):
-                yield option, files
+                yield torch, files
             elif files:
-                partial.append((option, files))
-            if len(self._faults) == len(self._makers):
+                incomplete.setdefault(len(files), []).append((torch, files))
+            if len(self._faults) == len(self._vendors):
                 return
-        yield from sorted(partial, key=lambda offer: -len(offer[1]))
+        for count in sorted(incomplete, reverse=True):
+            yield from incomplete[count]
 
-    def _options(self) -> Iterator[_Option]:
-        target, result = self._candidates.target, self._result
-        supplied = result.combination.supplied.supplier("torch")
-        if not any(maker.torch for maker in self._makers.values()):
-            yield _Option(Stack(target=target, cuda=None))
+    def _torches(self) -> Iterator[_Torch]:
+        """Yield those to look for wheels for, the best first."""
+        target = self._candidates.target
+        supplied = self._result.combination.supplied.supplier("torch")
+        if not any(vendor.torch for vendor in self._vendors.values()):
+            yield _Torch(Stack(target=target, cuda=None))
         elif fixed := supplied or self._fixed_torch():
-            yield _Option(self._stack(fixed, target.python))
+            yield _Torch(self._stack(fixed, target.python))
         elif self._can_do_without:
-            yield from self._within_reach(self._torches(target.python))
+            yield from self._within_reach(self._torches_on(target.python))
         else:
             for python in (target.python, *self._problem.other_pythons):
-                yield from self._torches(python)
+                yield from self._torches_on(python)
 
     def _fixed_torch(self) -> Evidence | None:
         """torch moves only for a package that was asked for, and a lock's only if it has to."""
         result = self._result
         if isinstance(result, Failure):
             return None
-        is_asked = not self._makers.keys().isdisjoint(result.requested.values())
+        is_asked = not self._vendors.keys().isdisjoint(result.requested.values())
         is_pinned = result.keeps_pin("torch") and self._can_do_without
         return self._torch if is_pinned or not is_asked else None
 
-    def _torches(self, python: PythonVersion) -> Iterator[_Option]:
+    def _torches_on(self, python: PythonVersion) -> Iterator[_Torch]:
         """Those that the input allows and that fit, in the order of the solver's preference."""
         variants = reachable_variants(self._session, self._problem)
         combination = replace(
             self._result.combination, python=python, variants=variants, only_variant=False
         )
         candidates = self._session.candidates(self._problem, combination)
-        days = {each.version: each.day for each in candidates.releases.of("torch")}
-        needs = [each for each in (*candidates.roots, *candidates.limits) if each.name == "torch"]
+        days = {release.version: release.day for release in candidates.releases.of("torch")}
+        needs = [need for need in (*candidates.roots, *candidates.limits) if need.name == "torch"]
         for file in candidates.files("torch", needs):
             named = file.evidence_by_name()
             if named and named.cuda and not is_usable(named.cuda, candidates.target):
@@ -200,21 +217,22 @@ class _Lookup:
             build = named or file.evidence()
             if not errors(fit(build, candidates.target).findings):
                 day = days.get(Version(file.version.public), "")
-                yield _Option(self._stack(build, python), file.version, day)
+                yield _Torch(self._stack(build, python), file.version, day)
 
-    def _within_reach(self, options: Iterator[_Option]) -> Iterator[_Option]:
+    def _within_reach(self, torches: Iterator[_Torch]) -> Iterator[_Torch]:
         """Leave out those that are much older, or newer, than the first."""
-        first, series = None, set()
-        for option in options:
-            first = first or option
-            series.add(option.version and option.version.release[:2])
-            if first.day and option.day:
-                distance = date.fromisoformat(first.day) - date.fromisoformat(option.day)
+        first = None
+        series = set()
+        for torch in torches:
+            first = first or torch
+            series.add(torch.version and torch.version.release[:2])
+            if first.day and torch.day:
+                distance = date.fromisoformat(first.day) - date.fromisoformat(torch.day)
                 if abs(distance) > _FURTHEST_BACK:
                     return
             elif len(series) > _MOST_SERIES_BACK + 1:
                 return
-            yield option
+            yield torch
 
     def _stack(self, torch: Evidence, python: PythonVersion) -> Stack:
         target = replace(self._problem.target, python=python)
@@ -225,22 +243,25 @@ class _Lookup:
             cxx11_abi=torch.cxx11_abi,
         )
 
-    def _files(self, name: str, option: _Option) -> tuple[VendorWheel, ...]:
-        maker = self._makers[name]
-        stacks = [option.stack] if maker.torch else self._stacks_without_torch(option.stack)
+    def _files(self, name: str, torch: _Torch) -> tuple[VendorWheel, ...]:
+        """Ask a package's vendor for its wheels for one torch."""
+        vendor = self._vendors[name]
+        stacks = [torch.stack] if vendor.torch else self._stacks_without_torch(torch.stack)
         try:
-            pages = dict.fromkeys(page for each in stacks for page in maker.pages_for(name, each))
-            files = self._vendors.linked_from(list(pages))
-            if maker.files:
-                files += self._vendors.existing(
-                    maker.files_for(self._versions(name, option.day), option.stack)
-                )
+            pages = dict.fromkeys(
+                page for stack in stacks for page in vendor.pages_for(name, stack)
+            )
+            files = self._hosts.linked_from(list(pages))
+            if vendor.files:
+                versions = self._versions(name, torch.day)
+                files += self._hosts.existing(vendor.files_for(versions, torch.stack))
         except FetchFailed as fault:
-            self._faults[name] = unreachable(fault, f"its makers' binaries of {name}")
+            self._note_fault(name, fault)
             return ()
-        torch = option.stack.torch
-        series = f"{torch.major}.{torch.minor}" if torch and maker.torch else None
-        suited = (file for file in files if self._suits(file, name, maker, option.stack, series))
+        series = None
+        if vendor.torch and (release := torch.stack.torch):
+            series = f"{release.major}.{release.minor}"
+        suited = (file for file in files if self._suits(file, name, vendor, torch.stack, series))
         return tuple(VendorWheel(file, series) for file in dict.fromkeys(suited))
 
     def _stacks_without_torch(self, stack: Stack) -> list[Stack]:
@@ -259,76 +280,80 @@ class _Lookup:
         return [need for need in (*own, *declared) if need.name == name]
 
     def _versions(self, name: str, torch_day: str) -> list[Version]:
-        """The releases worth asking for by address: the newest, and those of torch's time."""
-        needs, releases = self._needs(name), self._candidates.releases.of(name)
+        """Return the releases worth asking for by address: the newest, and those of torch's time."""
+        needs = self._needs(name)
+        releases = self._candidates.releases.of(name)
         allowed = [r for r in releases if all(need.allows(r.version) for need in needs)]
-        allowed = [each for each in allowed if not each.version.is_prerelease] or allowed
+        allowed = [release for release in allowed if not release.version.is_prerelease] or allowed
         chosen = allowed[:_RELEASES_TRIED]
         if torch_day:
             last_day = str(date.fromisoformat(torch_day) + _SUPPORTED_FOR)
-            chosen += [each for each in allowed if each.day <= last_day][:_RELEASES_TRIED]
-        # A line may name a binary, as in flash-attn==2.8.3+cu12torch2.8cxx11abiTRUE.
-        named = (c.version for need in needs for c in need.specifier if "+" in c.version)
-        versions = [*(each.version for each in chosen), *map(Version, named)]
-        return list(dict.fromkeys(Version(each.public) for each in versions))
+            chosen += [release for release in allowed if release.day <= last_day][:_RELEASES_TRIED]
+        versions = [release.version for release in chosen]
+        # A line may name a wheel, as in flash-attn==2.8.3+cu12torch2.8cxx11abiTRUE.
+        for need in needs:
+            versions += [
+                Version(clause.version) for clause in need.specifier if "+" in clause.version
+            ]
+        return list(dict.fromkeys(Version(version.public) for version in versions))
 
     def _suits(
-        self, file: File, name: str, maker: Vendor, stack: Stack, series: str | None
+        self, file: File, name: str, vendor: Vendor, stack: Stack, series: str | None
     ) -> bool:
         """Does its name allow it? A page may list wheels for every torch, CUDA and Python."""
-        parsed, target = parse_filename(file.filename), stack.target
+        parsed = parse_filename(file.filename)
+        target = stack.target
         if parsed is None or parsed.name != name or not parsed.tags:
             return False
         ranks = tag_ranks(target.python, target.platform, target.glibc)
         if parsed.tags.isdisjoint(ranks) or tagged_torch(str(parsed.version)) not in (None, series):
             return False
-        if maker.torch and not _is_for(parsed.version, name, stack.cuda):
+        if vendor.torch and not _is_for(parsed.version, name, stack.cuda):
             return False
-        if self._problem.request.options.exclude_newer:  # makers' pages give no dates
-            released = {each.version.public for each in self._candidates.releases.of(name)}
+        if self._problem.request.options.exclude_newer:  # vendors' pages give no dates
+            released = {release.version.public for release in self._candidates.releases.of(name)}
             if released and parsed.version.public not in released:
                 return False
         return all(need.allows(parsed.version) for need in self._needs(name))
 
-    def _search(self, option: _Option, files: _Files) -> Solution | None:
-        problem, passed_over = self._problem, None
-        if option.version:
+    def _with_files(self, torch: _Torch, files: _Files, problem: Problem) -> Problem:
+        """Return the problem with some vendors' wheels, held to the torch that they are for."""
+        passed_over = None
+        if torch.version:
             origin = f"the prebuilt {', '.join(files)}"
-            held = Wanted(Requirement(f"torch=={option.version}"), origin, implied=True)
-            problem = problem.with_request(constraints=(*problem.request.constraints, held))
-            if self._torch and Version(self._torch.version) > option.version:
+            held = Wanted(Requirement(f"torch=={torch.version}"), origin, implied=True)
+            problem = problem.with_constraints([held])
+            if self._torch and Version(self._torch.version) > torch.version:
                 passed_over = self._torch.version
-        python = option.stack.target.python
+        python = torch.stack.target.python
         if python.series != problem.target.python.series and not problem.request.conda:
             problem = problem.with_pythons([python])
-        binaries = VendorWheels(
+        wheels = VendorWheels(
             files=files,
             are_optional=self._can_do_without,
             passed_over=passed_over,
             lacking=self._lacking(files),
         )
-        with self._catching_faults(files):
-            found = search_with_variants(self._session, replace(problem, vendor_wheels=binaries))
-            if isinstance(found, Solution) and not self._loses_something(found):
-                return found
-        return None
+        return replace(problem, vendor_wheels=wheels)
 
-    def _loses_something(self, found: Solution) -> bool:
-        """Was an older torch got by a package that is so old that it does without the extension?"""
-        return (
-            isinstance(self._result, Solution) and not self._makers.keys() <= found.choices.keys()
-        )
-
-    @contextlib.contextmanager
-    def _catching_faults(self, files: _Files) -> Iterator[None]:
-        """A maker's file that cannot be fetched counts as its host being down."""
+    def _search(self, problem: Problem) -> Result | None:
+        """Search. A vendor's file that cannot be fetched counts as its host being down."""
+        assert problem.vendor_wheels
         try:
-            yield
+            return search_with_variants(self._session, problem)
         except FetchFailed as fault:
-            owners = [n for n in files if any(fault.url.startswith(b.file.url) for b in files[n])]
-            if not owners:
-                raise
-            self._faults[owners[0]] = unreachable(fault, f"its makers' binaries of {owners[0]}")
+            for name, wheels in problem.vendor_wheels.files.items():
+                if any(fault.url.startswith(wheel.file.url) for wheel in wheels):
+                    self._note_fault(name, fault)
+                    return None
+            raise
+
+    def _keeps_packages(self, found: Solution) -> bool:
+        """Are all still there? An older torch may bring a package that does without an extension."""
+        return isinstance(self._result, Failure) or self._vendors.keys() <= found.choices.keys()
+
+    def _note_fault(self, name: str, fault: FetchFailed) -> None:
+        self._faults[name] = unreachable(fault, f"its makers' binaries of {name}")
 
 
 def _is_for(version: Version, name: str, cuda: CudaVersion | None) -> bool:
