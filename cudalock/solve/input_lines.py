@@ -1,8 +1,9 @@
-"""A line of the request, be it a wheel's or conda's. Relaxing and remedies treat both alike."""
+"""A line of the input, be it a wheel's or conda's. `--relax` and offered fixes treat both alike."""
 
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
@@ -11,7 +12,7 @@ from cudalock.cuda.conda import conda_family_of, conda_row
 from cudalock.cuda.families import Family, family_of, meanings, stand_ins
 from cudalock.request.conda_specs import matches_spec, pep_440
 from cudalock.request.model import CondaSpec, Request, Wanted
-from cudalock.solve.problem import applies
+from cudalock.solve.problem import Problem, applies
 from cudalock.solve.solution import Solution
 
 InputLine = Wanted | CondaSpec
@@ -20,32 +21,50 @@ NEEDS_OLDER = ("gpu-too-old", "driver-too-old", "ptx-too-new", "system-abi")
 """The causes for which an earlier release is the likelier cure."""
 
 
+def all_lines(request: Request) -> list[InputLine]:
+    """Return a request's requirements, its constraints and its conda specs."""
+    return [*request.wanted, *request.constraints, *request.conda]
+
+
+def with_lines(problem: Problem, changes: Mapping[InputLine, InputLine]) -> Problem:
+    """Return the problem with some of its requirements and conda specs replaced by others."""
+    request = problem.request
+    return problem.with_request(
+        wanted=tuple(changes.get(line, line) for line in request.wanted),
+        conda=tuple(changes.get(line, line) for line in request.conda),
+    )
+
+
 def family_of_line(line: InputLine) -> Family | None:
+    """Return the GPU family of the package that a line names, if it has one."""
     if isinstance(line, CondaSpec):
         return conda_family_of(line.name)
     return family_of(meanings(line.name)[0])
 
 
 def is_gpu_package(line: InputLine) -> bool:
+    """Does a table of GPU packages know the package that a line names?"""
     if isinstance(line, CondaSpec):
         return bool(conda_row(line.name))
     return bool(family_of_line(line) or recipe_of(line.name))
 
 
 def public_bounds(line: InputLine) -> SpecifierSet:
-    """Its bounds without a variant such as +cu118, which is a wheel's build string."""
+    """Return its bounds without a variant such as +cu118, which is a wheel's build string."""
     with contextlib.suppress(InvalidSpecifier):
         if isinstance(line, CondaSpec):
             return SpecifierSet(pep_440(line.version))
         clauses = map(str, line.requirement.specifier)
-        return SpecifierSet(
-            ",".join(c if c.endswith("+cpu") else c.partition("+")[0] for c in clauses)
-        )
+        return SpecifierSet(",".join(map(_without_variant, clauses)))
     return SpecifierSet()
 
 
+def _without_variant(clause: str) -> str:
+    return clause if clause.endswith("+cpu") else clause.partition("+")[0]
+
+
 def version_of(line: InputLine, solution: Solution) -> tuple[str | None, bool]:
-    """The version that a solution has for a line, if any, and whether that meets the line."""
+    """Return the version that a solution has for a line, if any, and whether it meets the line."""
     if isinstance(line, CondaSpec):
         record = solution.conda.records.get(line.name) if solution.conda else None
         if record is None:
@@ -61,8 +80,9 @@ def version_of(line: InputLine, solution: Solution) -> tuple[str | None, bool]:
 
 
 def broken_lines(request: Request, solution: Solution) -> list[tuple[InputLine, str | None]]:
-    """The lines that a solution does not meet, each with the version that it has, if any."""
-    target, broken = solution.target, list[tuple[InputLine, str | None]]()
+    """Return the lines that a solution does not meet, each with its version there, if any."""
+    target = solution.target
+    broken: list[tuple[InputLine, str | None]] = []
     for line in (*request.wanted, *request.constraints):
         version, is_met = version_of(line, solution)
         is_idle = version is None and line in request.constraints

@@ -1,32 +1,36 @@
-"""`solve --relax`: the smallest change to a request that lets it run on the target."""
+"""The smallest change to a request's pins that lets it run on the target, for `--relax`."""
 
 from __future__ import annotations
 
-import contextlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from cudalock.cuda.conda import conda_row, is_native
 from cudalock.cuda.families import meanings
-from cudalock.cuda.values import PythonVersion
+from cudalock.cuda.tables import table
 from cudalock.evidence.conda import leading_numbers
 from cudalock.request.model import CondaSpec, Request, Wanted
+from cudalock.solve.adjustments import Adjustment, try_adjustments
 from cudalock.solve.input_lines import (
     NEEDS_OLDER,
     InputLine,
+    all_lines,
     broken_lines,
     family_of_line,
     is_gpu_package,
     public_bounds,
+    with_lines,
 )
 from cudalock.solve.pipeline import solve
 from cudalock.solve.problem import Nearest, Problem
 from cudalock.solve.search import noting_the_limit
 from cudalock.solve.session import Session
-from cudalock.solve.solution import Failure, Result, Solution
+from cudalock.solve.solution import Choice, Failure, Result, Solution
 from cudalock.solve.targets import other_pythons
 
 _ROUNDS = 10_000
@@ -48,74 +52,92 @@ class Freedom:
     """Lines whose versions stay although the step would free them."""
 
     def frees(self, line: InputLine) -> bool:
-        return (self.frameworks if is_gpu_package(line) else self.others) and line not in self.kept
+        """May this line's version move?"""
+        if line in self.kept:
+            return False
+        return self.frameworks if is_gpu_package(line) else self.others
 
 
-def relax(session: Session, problem: Problem, failure: Failure, code: str) -> Result:
-    """Free more and more until it solves. `code` is the cause of the failure.
+def loosen_pins(session: Session, problem: Problem, failure: Failure, code: str) -> Result:
+    """Free more and more pins until the problem solves, and then put back those that can stay.
 
-    The failure that is returned is that of the loosest request.
+    `code` is the cause of the failure. The failure that is returned is that of the loosest request.
     """
-    tried = [] if problem.preferences.as_of else [problem.request]
-    for freedom in steps(code):
-        asked = loosened(problem, freedom)
-        if asked.request in tried and not (freedom.python and asked.other_pythons):
-            continue
-        tried.append(asked.request)
-        result = solve(session, asked)
-        if isinstance(result, Solution):
-            return _nearest_in_conda(session, *_tightened(session, problem, freedom, result))
-        failure = noting_the_limit(failure, "--relax") if result.gave_up else result
+    failures: list[Failure] = []
+    found = try_adjustments(
+        partial(solve, session), problem, _relaxations(problem, code), on_failure=failures.append
+    )
+    if found:
+        asked, solution = _tightened(session, problem, found.reason, found.solution)
+        return _nearest_in_conda(session, asked, solution)
+    for looser in failures:
+        failure = noting_the_limit(failure, "--relax") if looser.gave_up else looser
     return failure
 
 
-def with_wheels(session: Session, solution: Solution) -> Solution:
-    """Move each pin that needs a compiler or a system library to the next release that does not."""
-    for name, choice in sorted(solution.choices.items()):
-        problem = solution.asked
-        assert problem
-        lines = [each for each in problem.request.wanted if each.name == name and each.is_bounded]
-        is_plain_source = not choice.file.is_wheel and choice.metadata.language != "compiled"
-        if not lines or choice.origin or solution.keeps_pin(name):
-            continue
-        releases = session.candidates_of(solution).releases.of(name)
-        # A release with wheels for other Pythons alone is compiled, whatever its sdist holds.
-        if is_plain_source and not any(
-            r.any_wheel for r in releases if r.version == choice.version
-        ):
-            continue
-        later = (each for each in reversed(releases) if each.version >= choice.version)
-        whole = next((e for e in later if e.has_whole_wheel and not e.version.is_prerelease), None)
-        if whole and whole.version != choice.version and not choice.version.is_prerelease:
-            moved = {each: each.with_bounds(f"=={whole.version}") for each in lines}
-            wanted = tuple(moved.get(each, each) for each in problem.request.wanted)
-            if isinstance(found := solve(session, problem.with_request(wanted=wanted)), Solution):
-                solution = found
-    return solution
+def _relaxations(problem: Problem, code: str) -> Iterator[Adjustment[Freedom]]:
+    """Yield each step that leads to a problem which has not been tried."""
+    tried = [] if problem.preferences.as_of else [problem.request]
+    for freedom in steps(code):
+        looser = loosened(problem, freedom)
+        if looser.request not in tried or (freedom.python and looser.other_pythons):
+            tried.append(looser.request)
+            yield Adjustment(freedom, partial(loosened, freedom=freedom))
 
 
 def steps(code: str) -> list[Freedom]:
-    """A project depends most on its framework, which moves first only for the GPU's sake."""
+    """Return what to free after a failure with this code, the least first.
+
+    A project depends most on its framework, which moves first only for the GPU's sake.
+    """
     least = Freedom(upward=code not in NEEDS_OLDER)
     first = replace(least, others=True) if code in _NOT_THE_GPU else replace(least, frameworks=True)
     both = replace(least, frameworks=True, others=True)
     return [least, first, both, replace(both, python=True)]
 
 
+def move_pins_to_wheels(session: Session, solution: Solution) -> Solution:
+    """Move each pin that needs a compiler or a system library to the next release that does not."""
+    for _, choice in sorted(solution.choices.items()):
+        assert solution.asked
+        moves = _move_to_wheel(session, solution, choice)
+        if found := try_adjustments(partial(solve, session), solution.asked, moves):
+            solution = found.solution
+    return solution
+
+
+def _move_to_wheel(
+    session: Session, solution: Solution, choice: Choice
+) -> Iterator[Adjustment[str]]:
+    assert solution.asked
+    name = choice.name
+    lines = [
+        line for line in solution.asked.request.wanted if line.name == name and line.is_bounded
+    ]
+    if not lines or choice.origin or solution.keeps_pin(name) or choice.version.is_prerelease:
+        return
+    releases = session.candidates_of(solution).releases.of(name)
+    is_plain_source = not choice.file.is_wheel and choice.metadata.language != "compiled"
+    # A release with wheels for other Pythons alone is compiled, whatever its sdist holds.
+    if is_plain_source and not any(r.any_wheel for r in releases if r.version == choice.version):
+        return
+    later = (release for release in reversed(releases) if release.version >= choice.version)
+    whole = next((r for r in later if r.has_whole_wheel and not r.version.is_prerelease), None)
+    if whole and whole.version != choice.version:
+        moved: dict[InputLine, InputLine] = {
+            line: line.with_bounds(f"=={whole.version}") for line in lines
+        }
+        yield Adjustment(f"{name} {whole.version} has a wheel", partial(with_lines, changes=moved))
+
+
 def loosened(problem: Problem, freedom: Freedom) -> Problem:
-    """The problem without the freed bounds, and with a preference for what they asked for."""
-    request, preferences = problem.request, problem.preferences
+    """Return the problem without the freed bounds, and with a preference for what they asked."""
+    request = problem.request
     kept = set(_kept_lines(request, freedom))
-    nearest, preferred = dict(preferences.nearest), dict(preferences.preferred)
-    lines: list[InputLine] = [*request.wanted, *request.constraints, *request.conda]
-    for line in lines:
-        is_freed = line in kept and line.name != "python" and freedom.frees(line)
-        if is_freed and (bounds := public_bounds(line)):
-            for name in [line.name] if isinstance(line, CondaSpec) else meanings(line.name):
-                preferred[name] = bounds
-                if origin := _origin(bounds):
-                    nearest[name] = Nearest(origin, freedom.upward or not is_gpu_package(line))
-    problem = problem.with_preferences(nearest=nearest, preferred=preferred).with_request(
+    for line in all_lines(request):
+        if line in kept and line.name != "python" and freedom.frees(line):
+            problem = _preferring_bounds(problem, line, freedom)
+    problem = problem.with_request(
         wanted=tuple(_loose_wheel(line, freedom) for line in request.wanted if line in kept),
         constraints=tuple(
             _loose_wheel(line, freedom) for line in request.constraints if line in kept
@@ -124,17 +146,29 @@ def loosened(problem: Problem, freedom: Freedom) -> Problem:
     )
     if request.cuda and freedom.frameworks:
         problem = problem.with_request(cuda=request.cuda.with_bounds(""))
-    others = other_pythons([problem.target.python, *problem.other_pythons])
-    if freedom.python and others:
-        problem = problem.with_request(options=replace(request.options, python=None))
-        problem = problem.with_pythons([*others, *problem.other_pythons])
+    if freedom.python and (others := other_pythons(problem.pythons)):
+        problem = problem.with_options(python=None).with_pythons([*others, *problem.other_pythons])
     return problem.with_rules(max_rounds=min(_ROUNDS, problem.rules.max_rounds))
 
 
+def _preferring_bounds(problem: Problem, line: InputLine, freedom: Freedom) -> Problem:
+    """Prefer the releases that a line allows, and then those nearest to them."""
+    bounds = public_bounds(line)
+    if not bounds:
+        return problem
+    names = [line.name] if isinstance(line, CondaSpec) else meanings(line.name)
+    preferred = {**problem.preferences.preferred, **dict.fromkeys(names, bounds)}
+    nearest = dict(problem.preferences.nearest)
+    if version := _highest_named(bounds):
+        upward = freedom.upward or not is_gpu_package(line)
+        nearest |= dict.fromkeys(names, Nearest(version, upward))
+    return problem.with_preferences(nearest=nearest, preferred=preferred)
+
+
 def _kept_lines(request: Request, freedom: Freedom) -> Iterator[InputLine]:
-    """A frozen library is left out, so that its framework brings the release that it needs."""
+    """Yield the lines that stay. A frozen library goes, so that its framework brings its own."""
     asked: list[InputLine] = [*request.wanted, *request.conda]
-    has_framework = any(is_gpu_package(each) and not _is_library(each) for each in asked)
+    has_framework = any(is_gpu_package(line) and not _is_library(line) for line in asked)
     for line in (*asked, *request.constraints):
         if isinstance(line, CondaSpec):
             if line.build and is_native(line.name) and freedom.others:
@@ -161,10 +195,8 @@ def _tightened(
     session: Session, problem: Problem, freedom: Freedom, solution: Solution
 ) -> tuple[Problem, Solution]:
     """Put back each pin that need not have moved, frameworks first."""
-    python = problem.target.python
-    if python.series != solution.combination.python.series:
-        python = PythonVersion(*solution.combination.python.series)
-    asked = loosened(problem, freedom).with_pythons([python])
+    pythons = problem.on_series_of(solution.combination.python).pythons
+    asked = loosened(problem, freedom).with_pythons(pythons)
     broken = broken_lines(problem.request, solution)
     moved = [line for line, version in broken if version and not _is_library(line)]
     if len(moved) < 2:
@@ -172,36 +204,42 @@ def _tightened(
     moved.sort(key=_is_framework, reverse=True)
     for line in moved[:_MOST_RESTORED]:
         stricter = replace(freedom, kept=freedom.kept | {line})
-        tighter = loosened(problem, stricter).with_pythons([python])
+        tighter = loosened(problem, stricter).with_pythons(pythons)
         found = solve(session, tighter)
         if isinstance(found, Failure):
             continue
-        now = broken_lines(problem.request, found)
-        if len(now) < len(broken):
-            asked, solution, freedom, broken = tighter, found, stricter, now
+        still_broken = broken_lines(problem.request, found)
+        if len(still_broken) < len(broken):
+            asked = tighter
+            solution = found
+            freedom = stricter
+            broken = still_broken
     return asked, solution
 
 
 def _nearest_in_conda(session: Session, problem: Problem, solution: Solution) -> Solution:
-    """py-rattler takes the newest, so each series back to the wanted one is tried in turn."""
+    """Bring conda's GPU packages back as near to their old pins as solves.
+
+    py-rattler takes the newest, so each series from the wanted one on is tried in turn.
+    """
     nearest = problem.preferences.nearest
-    names = sorted(
-        filter(conda_row, nearest), key=lambda n: conda_row(n).get("role") != "framework"
-    )
+    names = sorted(filter(conda_row, nearest), key=lambda n: not _is_framework(CondaSpec(n)))
     for name in names[:2]:
         if not (solution.conda and name in solution.conda.records):
             continue
-        origin = nearest[name].version.release[:2]
+        wanted = nearest[name].version.release[:2]
         chosen = leading_numbers(solution.conda.records[name].version).release[:2]
         listed = session.conda(solution.problem).channels.matching(name)
         known = {leading_numbers(version).release[:2] for version, _ in listed}
-        between = [each for each in known if min(origin, chosen) <= each <= max(origin, chosen)]
-        for series in sorted(between, reverse=chosen < origin)[:_MOST_SERIES]:
+        first, last = sorted([wanted, chosen])
+        between = [series for series in known if first <= series <= last]
+        for series in sorted(between, reverse=chosen < wanted)[:_MOST_SERIES]:
             bound = f"{name} {'.'.join(map(str, series))}.*"
             asked = problem.with_rules(conda_bounds=(*problem.rules.conda_bounds, bound))
             found = solution if series == chosen else solve(session, asked)
             if isinstance(found, Solution):
-                problem, solution = asked, found
+                problem = asked
+                solution = found
                 break
     return solution
 
@@ -214,14 +252,17 @@ def _is_framework(line: InputLine) -> bool:
 def _is_library(line: InputLine) -> bool:
     """Is it what a framework brings by itself, in the release that it needs?"""
     family = family_of_line(line)
-    if family is None or line.name.startswith(("pytorch-gpu", "tensorflow", "cuda-nvcc")):
+    exceptions = table("families")["relax"]
+    if family is None or re.fullmatch(exceptions["kept"], line.name):
         return False
-    is_triton = family.role == "feature" and "triton" in line.name
-    return family.follows_framework or family.role == "bindings" or is_triton
+    if re.fullmatch(exceptions["left-out"], line.name):
+        return True
+    return family.follows_framework or family.role == "bindings"
 
 
-def _origin(bounds: SpecifierSet) -> Version | None:
-    with contextlib.suppress(InvalidVersion):
-        named = (each.version.removesuffix(".*") for each in bounds if each.operator != "!=")
-        return max((Version(Version(each).public) for each in named), default=None)
-    return None
+def _highest_named(bounds: SpecifierSet) -> Version | None:
+    named = (clause.version.removesuffix(".*") for clause in bounds if clause.operator != "!=")
+    try:
+        return max((Version(Version(version).public) for version in named), default=None)
+    except InvalidVersion:
+        return None

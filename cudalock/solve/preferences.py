@@ -1,10 +1,9 @@
-"""A first solve beside another tool's lock keeps that lock's versions, wherever they fit."""
+"""Which releases a solve tries first: those of the lock, of its other targets, or of another tool's."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -12,6 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from cudalock.core.findings import BadInput, Finding
+from cudalock.core.wording import first_few
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.families import family_of, is_framework
 from cudalock.cuda.target import Target
@@ -26,7 +26,7 @@ _MOST_NAMED = 12
 
 
 def earlier_lock(folder: Path) -> tuple[ForeignLock | None, list[Finding]]:
-    """The one that is there, or a warning that it cannot be read."""
+    """Return another tool's lock in a folder, if any, or a warning that it cannot be read."""
     path = find_foreign_lock(folder)
     try:
         return (read_foreign_lock(path) if path else None), []
@@ -36,55 +36,69 @@ def earlier_lock(folder: Path) -> tuple[ForeignLock | None, list[Finding]]:
 
 
 def packages_for(lock: ForeignLock, target: Target) -> list[ForeignPackage]:
+    """Return the packages that another tool's lock has for a target."""
     return lock.packages(target.platform, marker_environment(target.python, target.platform))
 
 
-def keeping_versions(problem: Problem, lock: ForeignLock) -> Problem:
-    """Pin its releases. Their variants are left open, since a CPU's or another CUDA's is no use."""
-    preferences = problem.preferences
-    pins, conda_pins = {}, {}
-    preferred, nearest = dict(preferences.preferred), dict(preferences.nearest)
+def with_foreign_versions(problem: Problem, lock: ForeignLock) -> Problem:
+    """Pin the releases of another tool's lock.
+
+    Their variants are left open, since a CPU's or another CUDA's is no use.
+    """
+    pins = {}
+    conda_pins = {}
+    preferred = dict(problem.preferences.preferred)
+    nearest = dict(problem.preferences.nearest)
     for package in packages_for(lock, problem.target):
         if package.conda:
             conda_pins[package.name] = package.files[0].filename
-        with contextlib.suppress(InvalidVersion):
+        try:
             version = Version(package.version).public
-            preferred.setdefault(package.name, SpecifierSet(f"=={version}"))
-            if is_framework(package.name):
-                nearest[package.name] = Nearest(Version(version), upward=True)
-            if not package.conda:
-                pins[package.name] = LockedPackage(
-                    name=package.name,
-                    version=version,
-                    source="wheel",
-                    sha256="",
-                    evidence=Evidence(name=package.name, version=version),
-                    held_back=f"{lock.path.name} pinned it",
-                )
-    kept = replace(
-        preferences, pins=pins, conda_pins=conda_pins, preferred=preferred, nearest=nearest
+        except InvalidVersion:
+            continue
+        preferred.setdefault(package.name, SpecifierSet(f"=={version}"))
+        if is_framework(package.name):
+            nearest[package.name] = Nearest(Version(version), upward=True)
+        if not package.conda:
+            pins[package.name] = LockedPackage(
+                name=package.name,
+                version=version,
+                source="wheel",
+                sha256="",
+                evidence=Evidence(name=package.name, version=version),
+                held_back=f"{lock.path.name} pinned it",
+            )
+    return problem.with_preferences(
+        pins=pins, conda_pins=conda_pins, preferred=preferred, nearest=nearest
     )
-    return replace(problem, preferences=kept)
 
 
 def what_moved(lock: ForeignLock, target: LockedTarget) -> Finding:
+    """Return the note of how many of another tool's versions were kept, and which were not."""
     before = {(p.name, bool(p.conda)): p.version for p in packages_for(lock, target.solved_for)}
-    both = [p for p in target.packages if before.get((p.name, bool(p.conda)))]
-    moved = [p for p in both if before[p.name, bool(p.conda)] != p.version]
-    # NVIDIA's libraries only follow their framework.
-    moved.sort(key=lambda p: bool((family := family_of(p.name)) and family.follows_framework))
-    lines = [f"{len(both) - len(moved)} versions are kept from {lock.path.name}"]
-    if moved:
-        lines[0] += f", and {len(moved)} had to move"
-    for each in moved[:_MOST_NAMED]:
-        lines.append(f"{each.name} {before[each.name, bool(each.conda)]} -> {each.version}")
-    if len(moved) > _MOST_NAMED:
-        lines.append(f"and {len(moved) - _MOST_NAMED} more")
-    return Finding("versions-kept", "note", "\n".join(lines), "--upgrade takes the newest instead")
+    kept = 0
+    moves = []
+    # NVIDIA's libraries come last, since they only follow their framework.
+    for package in sorted(target.packages, key=_follows_framework):
+        version = before.get((package.name, bool(package.conda)))
+        if version == package.version:
+            kept += 1
+        elif version:
+            moves.append(f"{package.name} {version} -> {package.version}")
+    headline = f"{kept} versions are kept from {lock.path.name}"
+    if moves:
+        headline += f", and {len(moves)} had to move"
+    message = "\n".join([headline, *first_few(moves, _MOST_NAMED)])
+    return Finding("versions-kept", "note", message, "--upgrade takes the newest instead")
+
+
+def _follows_framework(package: LockedPackage) -> bool:
+    family = family_of(package.name)
+    return bool(family and family.follows_framework)
 
 
 def hardest_first(targets: Sequence[LockedTarget]) -> list[LockedTarget]:
-    """An old driver or GPU allows the fewest releases, so the others follow its choice."""
+    """Sort targets so that an old driver or GPU, which allows the fewest releases, leads."""
 
     def ease(target: LockedTarget) -> tuple[object, ...]:
         machine = target.solved_for
@@ -94,7 +108,7 @@ def hardest_first(targets: Sequence[LockedTarget]) -> list[LockedTarget]:
     return sorted(targets, key=ease)
 
 
-def preferring(problem: Problem, packages: Sequence[LockedPackage]) -> Problem:
+def with_preferred(problem: Problem, packages: Sequence[LockedPackage]) -> Problem:
     """Try these releases first. NVIDIA's libraries are left to follow their framework."""
     preferred = {}
     for package in packages:
@@ -105,18 +119,17 @@ def preferring(problem: Problem, packages: Sequence[LockedPackage]) -> Problem:
     return problem.with_preferences(preferred=preferred)
 
 
-def holding_frameworks(problem: Problem, others: Sequence[LockedTarget]) -> Problem | None:
-    """A mere preference would lose to a newer CUDA line. None if there is nothing to hold."""
-    held = {
-        package.name: Wanted(
-            Requirement(f"{package.name}=={package.version.partition('+')[0]}"),
-            f"the target {target.name}",
-            implied=True,
-        )
-        for target in reversed(others)
-        for package in target.wheel_layer
-        if (family := package.evidence.family) and family.role in ("framework", "companion")
-        if not problem.preferences.kept_pin(package.name)
-    }
-    constraints = (*problem.request.constraints, *held.values())
-    return problem.with_request(constraints=constraints) if held else None
+def with_shared_frameworks(problem: Problem, others: Sequence[LockedTarget]) -> Problem | None:
+    """Hold the frameworks to the other targets' releases. Return None if there is none to hold.
+
+    A mere preference would lose to a newer CUDA line.
+    """
+    held = {}
+    for target in reversed(others):
+        for package in target.wheel_layer:
+            family = package.evidence.family
+            is_shared = family and family.role in ("framework", "companion")
+            if is_shared and not problem.preferences.kept_pin(package.name):
+                pin = Requirement(f"{package.name}=={package.version.partition('+')[0]}")
+                held[package.name] = Wanted(pin, f"the target {target.name}", implied=True)
+    return problem.with_constraints(held.values()) if held else None

@@ -1,9 +1,9 @@
-"""The problems that are tried for a target: the request as written, then what --relax allows."""
+"""Solving a target as it was asked for, and with `--relax` on other channels, dates and pins."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from cudalock.core.findings import Finding
@@ -11,95 +11,121 @@ from cudalock.cuda.conda import is_old_channel
 from cudalock.cuda.tables import table
 from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.request.model import Request
+from cudalock.solve.adjustments import Adjustment, try_adjustments
 from cudalock.solve.explain.refusal import true_cause
 from cudalock.solve.input_lines import broken_lines
 from cudalock.solve.job import Job
-from cudalock.solve.loose_pins import relax, with_wheels
+from cudalock.solve.loose_pins import loosen_pins, move_pins_to_wheels
 from cudalock.solve.pipeline import solve
-from cudalock.solve.preferences import holding_frameworks
+from cudalock.solve.preferences import with_shared_frameworks
 from cudalock.solve.problem import Problem
 from cudalock.solve.problem_builder import without_old_channels
-from cudalock.solve.repair.faults import Project
+from cudalock.solve.repair.faults import Project, Review
 from cudalock.solve.repair.headers import header_faults
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Failure, Result, Solution
 from cudalock.solve.targets import allowed_pythons
 
+OpenSession = Callable[[Problem], Session]
 
-class Attempt(NamedTuple):
+
+class Outcome(NamedTuple):
+    """What came of solving a target, with the session that can explain it."""
+
     problem: Problem
-    """Before any of its bounds were relaxed."""
+    """Before any of its pins were loosened."""
     session: Session
     result: Result
-    is_relaxed: bool
+    is_relaxed: bool = False
 
 
-class Attempts:
-    def __init__(
-        self, open_session: Callable[[Problem], Session], others: Sequence[LockedTarget]
-    ) -> None:
-        """`others` are the lock's other targets, whose frameworks are tried first."""
-        self._open_session, self._others = open_session, others
+def solve_or_relax(
+    job: Job,
+    problem: Problem,
+    project: Project,
+    open_session: OpenSession,
+    others: Sequence[LockedTarget] = (),
+) -> Outcome:
+    """Solve a target. With `--relax`, go on to other channels and looser pins until one solves.
 
-    def best(self, job: Job, problem: Problem, project: Project) -> Attempt:
-        """The first that solves, or else the first of all."""
-        if not problem.request.options.relax:
-            return self.solve_or_relax(problem)
-        failures = []
-        for each in _by_channels(job, problem):
-            attempt = self.solve_or_relax(each)
-            if isinstance(attempt.result, Solution):
-                return self._with_locked_nvcc(attempt, attempt.result, project)
-            failures.append(attempt)
-        return failures[0]
+    `others` are the lock's other targets, whose frameworks are tried first. If nothing solves, the
+    failure is that of the first channels.
+    """
+    if not problem.request.options.relax:
+        session = open_session(problem)
+        result = _solve_like(others, session, problem) or solve(session, problem)
+        return Outcome(problem, session, result)
+    solve_loosely = partial(_solve_loosely, open_session, others)
+    failures = []
+    for on_channels in _by_channels(job, problem):
+        outcome = solve_loosely(on_channels)
+        if isinstance(outcome.result, Solution):
+            return _with_locked_nvcc(solve_loosely, outcome, project)
+        failures.append(outcome)
+    return failures[0]
 
-    def solve_or_relax(self, problem: Problem) -> Attempt:
-        session, options = self._open_session(problem), problem.request.options
-        shared = holding_frameworks(problem, self._others)
-        result = solve(session, shared) if shared else None
-        if not isinstance(result, Solution):
-            result = solve(session, problem)
-        is_relaxed = False
-        if isinstance(result, Failure) and options.relax and not result.gave_up:
-            code = true_cause(session, problem, result).finding.code
-            undated = _undated(problem)
-            if undated is not problem:
-                session = self._open_session(undated)
-            session.progress("relaxing the pins")
-            result, is_relaxed = relax(session, undated, result, code), True
-        if isinstance(result, Solution) and options.relax and options.as_of:
-            before, result = result, with_wheels(session, result)
-            is_relaxed = is_relaxed or result is not before
-        return Attempt(problem, session, result, is_relaxed)
 
-    def _with_locked_nvcc(self, first: Attempt, solution: Solution, project: Project) -> Attempt:
-        """Move to the nearest later CUDA that has an nvcc to lock, if one is wanted and missing.
+def _solve_like(
+    others: Sequence[LockedTarget], session: Session, problem: Problem
+) -> Solution | None:
+    """Return a solution with the frameworks of the other targets, if there is one."""
+    shared = Adjustment("the others' frameworks", partial(with_shared_frameworks, others=others))
+    found = try_adjustments(partial(solve, session), problem, [shared])
+    return found.solution if found else None
 
-        It stays where there is none, or where that CUDA's torch lacks more of the needed headers.
-        """
-        if not _lacks_nvcc(solution):
-            return first
-        lacking = len(list(header_faults(first.session, solution, project.torch_headers)))
-        for major in range(
-            solution.combination.line.major + 1, table("building")["conda-from"] + 1
-        ):
-            message = f"--relax moves to CUDA {major}, since no nvcc {solution.cuda} can be locked"
-            notes = (Finding("relaxed", "note", message), *first.problem.request.notes)
-            moved = first.problem.with_rules(oldest_cuda=major).with_request(notes=notes)
-            later = self.solve_or_relax(moved)
-            if isinstance(later.result, Solution) and not _lacks_nvcc(later.result):
-                faults = list(header_faults(later.session, later.result, project.torch_headers))
-                return first if len(faults) > lacking else later
+
+def _solve_loosely(
+    open_session: OpenSession, others: Sequence[LockedTarget], problem: Problem
+) -> Outcome:
+    """Solve a problem as it is. If that fails, lift its date and loosen its pins."""
+    session = open_session(problem)
+    result = _solve_like(others, session, problem) or solve(session, problem)
+    is_relaxed = False
+    if isinstance(result, Failure) and not result.gave_up:
+        code = true_cause(session, problem, result).finding.code
+        undated = _undated(problem)
+        if undated is not problem:
+            session = open_session(undated)
+        session.progress("relaxing the pins")
+        result = loosen_pins(session, undated, result, code)
+        is_relaxed = True
+    if isinstance(result, Solution) and problem.request.options.as_of:
+        moved = move_pins_to_wheels(session, result)
+        if moved is not result:
+            return Outcome(problem, session, moved, is_relaxed=True)
+    return Outcome(problem, session, result, is_relaxed)
+
+
+def _with_locked_nvcc(
+    solve_loosely: Callable[[Problem], Outcome], first: Outcome, project: Project
+) -> Outcome:
+    """Move to the nearest later CUDA that has an nvcc to lock, if one is wanted and missing.
+
+    It stays where there is none, or where that CUDA's torch lacks more of the needed headers.
+    """
+    solution = first.result
+    assert isinstance(solution, Solution)
+    if not _lacks_nvcc(solution):
         return first
+    missing = list(header_faults(Review(first.session, solution, project)))
+    for major in range(solution.combination.line.major + 1, table("building")["conda-from"] + 1):
+        message = f"--relax moves to CUDA {major}, since no nvcc {solution.cuda} can be locked"
+        notes = (Finding("relaxed", "note", message), *first.problem.request.notes)
+        later = solve_loosely(first.problem.with_rules(oldest_cuda=major).with_request(notes=notes))
+        if isinstance(later.result, Solution) and not _lacks_nvcc(later.result):
+            missing_later = list(header_faults(Review(later.session, later.result, project)))
+            return first if len(missing_later) > len(missing) else later
+    return first
 
 
 def _by_channels(job: Job, problem: Problem) -> list[Problem]:
-    """The input's own channels come first, unless wheels replace them or the lock has left them."""
+    """Return the problem on the input's own channels, and on those that can replace old ones.
+
+    The input's come first, unless wheels replace them or the lock has left them.
+    """
     moved = without_old_channels(job, problem)
-    pins = problem.preferences.conda_pins
-    locked = problem.previous.conda_layer if problem.previous and pins else []
-    if locked:
-        has_left = not any(map(_is_from_old_channel, locked))
+    if problem.previous and problem.previous.conda_layer and problem.preferences.conda_pins:
+        has_left = not any(map(_is_from_old_channel, problem.previous.conda_layer))
     else:
         has_left = problem.request.options.ecosystem == "wheels"
     return [*moved, problem] if has_left else [problem, *moved]
@@ -117,17 +143,16 @@ def _lacks_nvcc(solution: Solution) -> bool:
 
 
 def _undated(problem: Problem) -> Problem:
-    """With --exclude-newer as a preference, and no longer a rule."""
-    options = problem.request.options
-    if options.exclude_newer is None:
+    """Return the problem with --exclude-newer as a preference, and no longer a rule."""
+    cutoff = problem.request.options.exclude_newer
+    if cutoff is None:
         return problem
-    problem = problem.with_preferences(as_of=f"{options.exclude_newer:%Y-%m-%d}")
-    return problem.with_request(options=replace(options, exclude_newer=None))
+    return problem.with_preferences(as_of=f"{cutoff:%Y-%m-%d}").with_options(exclude_newer=None)
 
 
 def relaxed_finding(request: Request, solution: Solution) -> Finding:
-    """Each change is a line that starts with the requirement that it broke."""
-    lines = [*_settings(request, solution)]
+    """Return the note of what `--relax` changed, with a line for each broken requirement."""
+    lines = list(_moved_python_and_cuda(request, solution))
     lines += [f"{line} -> {now or 'left out'}" for line, now in broken_lines(request, solution)]
     lines += _lifted_date(request, solution)
     count = "1 change" if len(lines) == 1 else f"{len(lines)} changes"
@@ -135,10 +160,11 @@ def relaxed_finding(request: Request, solution: Solution) -> Finding:
     return Finding("relaxed", "note", "\n".join([f"{headline}; the input is untouched", *lines]))
 
 
-def _settings(request: Request, solution: Solution) -> Iterator[str]:
-    python, cuda = solution.combination.python, solution.cuda
-    if python.series not in [each.series for each in allowed_pythons(request.options.python)]:
+def _moved_python_and_cuda(request: Request, solution: Solution) -> Iterator[str]:
+    python = solution.combination.python
+    if python.series not in [allowed.series for allowed in allowed_pythons(request.options.python)]:
         yield f"python{request.options.python} -> {python.major}.{python.minor}"
+    cuda = solution.cuda
     if request.cuda and cuda and str(cuda) not in request.cuda.requirement.specifier:
         yield f"{request.cuda} -> {cuda}"
 
@@ -146,8 +172,9 @@ def _settings(request: Request, solution: Solution) -> Iterator[str]:
 def _lifted_date(request: Request, solution: Solution) -> Iterator[str]:
     if request.options.exclude_newer is None:
         return
-    day, choices = f"{request.options.exclude_newer:%Y-%m-%d}", sorted(solution.choices.items())
-    if later := [name for name, each in choices if (each.file.uploaded or "")[:10] > day]:
+    day = f"{request.options.exclude_newer:%Y-%m-%d}"
+    choices = sorted(solution.choices.items())
+    if later := [name for name, choice in choices if (choice.file.uploaded or "")[:10] > day]:
         yield f"--exclude-newer {day} -> lifted for {', '.join(later)}"
     if solution.conda:
         yield f"--exclude-newer {day} -> lifted for the conda packages"

@@ -15,7 +15,7 @@ from cudalock.request.model import Options
 from cudalock.solve.job import Job, completed
 from cudalock.solve.problem import Problem
 from cudalock.solve.problem_builder import state_problem
-from cudalock.solve.relax import Attempts
+from cudalock.solve.relax import solve_or_relax
 from cudalock.solve.repair.faults import Constraint, Fault, Project, advice_on
 from cudalock.solve.repair.imports import ImportCheck
 from cudalock.solve.repair.release_dates import Ages
@@ -71,8 +71,7 @@ class Revisit(contextlib.ExitStack):
             job = Job(inputs=[], lock_path=self._lock_dir / DEFAULT_LOCK, flags=self._flags)
             job, _ = completed(job, self._target)
             problem = state_problem(job, self._target, []).problem
-            attempts = Attempts(self._open_session, [])
-            _, session, result, _ = attempts.best(job, problem, self._project)
+            _, session, result, _ = solve_or_relax(job, problem, self._project, self._open_session)
             if isinstance(result, Solution):
                 return session, Ages(session, repair_solution(session, result, self._project))
         return None
