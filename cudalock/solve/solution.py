@@ -89,6 +89,11 @@ class Choice:
         """Its version without a variant such as +cu126."""
         return Version(self.version.public)
 
+    @property
+    def is_compiled(self) -> bool:
+        """Is it a source package whose build needs a compiler?"""
+        return not self.file.is_wheel and self.metadata.language in ("compiled", "cuda")
+
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
 

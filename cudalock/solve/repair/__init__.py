@@ -1,1 +1,1 @@
-"""Mending a solution whose packages agree by their metadata, and would still not import."""
+"""Repairing a solution whose packages agree by their metadata, and would still not import."""

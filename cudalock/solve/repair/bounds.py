@@ -22,9 +22,8 @@ from cudalock.imports.table import (
     likely_providers,
 )
 from cudalock.index.metadata import Metadata, is_for_an_extra, parse_declared
-from cudalock.solve.repair.faults import Constraint, Fault, Repair
+from cudalock.solve.repair.faults import Constraint, Fault, Repair, Review
 from cudalock.solve.repair.release_dates import Ages
-from cudalock.solve.session import Session
 from cudalock.solve.solution import Choice, Solution
 from cudalock.solve.tags import marker_holds
 from cudalock.solve.wheels.releases import Release
@@ -34,13 +33,14 @@ _EVERYTHING = {"all", "full", "complete"}
 _BOUNDED = re.compile(r"\s*([\w.-]+)[^;<>=!~]*[<>=!~]")
 
 
-def bound_faults(session: Session, ages: Ages) -> Iterator[Fault]:
-    solution = ages.solution
-    for _, choice in sorted(solution.choices.items()):
-        yield from _of_table(solution, choice)
+def bound_faults(review: Review) -> Iterator[Fault]:
+    """Find the bounds that a solution breaks, by the table, by files and by extras."""
+    for _, choice in sorted(review.solution.choices.items()):
+        yield from _of_table(review.solution, choice)
         if choice.origin is None or choice.file.is_wheel:
-            yield from _of_bytes(session, ages, choice)
-        yield from _of_extras(session, ages, choice)
+            yield from _of_numpy_abi(review, choice)
+            yield from _of_old_protoc(review, choice)
+        yield from _of_extras(review, choice)
 
 
 def _fault(choice: Choice, why: str, bound: Constraint, code: str) -> Fault:
@@ -51,13 +51,14 @@ def _fault(choice: Choice, why: str, bound: Constraint, code: str) -> Fault:
 
 
 def _of_table(solution: Solution, choice: Choice) -> Iterator[Fault]:
-    """Where the other package cannot move, the release of this one that needs no bound may do."""
+    """Find the table's bounds that are broken. A release of this one that needs none may do too."""
 
     def locked(name: str) -> Choice | None:
         return next(filter(None, map(solution.choices.get, [name, *meanings(name)])), None)
 
     for row in known_bounds(choice.name, str(choice.version)):
-        other, specifier = locked(row.requires.name), row.requires.specifier
+        other = locked(row.requires.name)
+        specifier = row.requires.specifier
         if other is None or specifier.contains(other.version, prereleases=True):
             continue
         if row.beside is None or locked(row.beside):
@@ -68,85 +69,95 @@ def _of_table(solution: Solution, choice: Choice) -> Iterator[Fault]:
             yield fault
 
 
-def _of_bytes(session: Session, ages: Ages, choice: Choice) -> Iterator[Fault]:
-    """The bounds on NumPy and protobuf that its files show. Recent releases are not read."""
-    solution = ages.solution
-    numpy, protobuf = solution.choices.get("numpy"), solution.choices.get("protobuf")
-    declared = {need.name for need in choice.needs}
-    is_native = any(tag.platform != "any" for tag in choice.tags or ())
-    may_use_numpy = "numpy" in declared or (
-        choice.name in ages.requested and not family_of(choice.name)
-    )
-    asks_numpy = (
-        numpy and numpy is not choice and numpy.version.major >= 2 and is_native and may_use_numpy
-    )
-    asks_protobuf = protobuf and protobuf.version in OLD_PROTOC.lacking and "protobuf" in declared
-    if not (asks_numpy or asks_protobuf) or ages.is_recent(choice.name):
+def _of_numpy_abi(review: Review, choice: Choice) -> Iterator[Fault]:
+    """Find an extension for NumPy 1 beside NumPy 2. Recent releases are not read."""
+    numpy = review.solution.choices.get("numpy")
+    if numpy is None or numpy is choice or numpy.version.major < 2:
         return
-    code = session.code(session.file_of(solution, choice))
-    if asks_numpy and isinstance(code, WheelCode):
-        verdict = code.is_for_numpy_1()
-        is_early = "numpy" in declared and "" < ages.day(choice.name) < _FIRST_NUMPY_2
-        if verdict or (verdict is None and is_early):
-            yield _fault(
-                choice, "was built against NumPy 1", Constraint("numpy", "<2"), "numpy-abi"
-            )
-    generated = sorted(p for p in code.paths if p.endswith("_pb2.py")) if asks_protobuf else []
+    ages = review.ages
+    is_native = any(tag.platform != "any" for tag in choice.tags or ())
+    declares_numpy = any(need.name == "numpy" for need in choice.needs)
+    may_use_numpy = declares_numpy or (choice.name in ages.requested and not family_of(choice.name))
+    if not (is_native and may_use_numpy) or ages.is_recent(choice.name):
+        return
+    code = review.session.code(review.session.file_of(review.solution, choice))
+    if not isinstance(code, WheelCode):
+        return
+    is_for_numpy_1 = code.is_for_numpy_1()
+    if is_for_numpy_1 is None:
+        day = ages.day(choice.name)
+        is_for_numpy_1 = declares_numpy and bool(day) and day < _FIRST_NUMPY_2
+    if is_for_numpy_1:
+        yield _fault(choice, "was built against NumPy 1", Constraint("numpy", "<2"), "numpy-abi")
+
+
+def _of_old_protoc(review: Review, choice: Choice) -> Iterator[Fault]:
+    """Find generated code that the locked protobuf refuses. Recent releases are not read."""
+    protobuf = review.solution.choices.get("protobuf")
+    if protobuf is None or protobuf.version not in OLD_PROTOC.lacking:
+        return
+    declares_protobuf = any(need.name == "protobuf" for need in choice.needs)
+    if not declares_protobuf or review.ages.is_recent(choice.name):
+        return
+    code = review.session.code(review.session.file_of(review.solution, choice))
+    generated = sorted(path for path in code.paths if path.endswith("_pb2.py"))
+    if not generated:
+        return
     # Some packages have a copy of their code for each major of protobuf, in folders side by side.
-    samples = {generated[n] for n in (0, len(generated) // 2, -1) if generated}
-    uses = ({use.module for use in code.summary(path).uses} for path in sorted(samples))
-    if samples and all(OLD_PROTOC.name in each for each in uses):
-        bound = Constraint("protobuf", f"<{OLD_PROTOC.since}")
-        yield _fault(choice, f"has {OLD_PROTOC.name}", bound, "version-skew")
+    for path in sorted({generated[0], generated[len(generated) // 2], generated[-1]}):
+        if OLD_PROTOC.name not in {use.module for use in code.summary(path).uses}:
+            return
+    bound = Constraint("protobuf", f"<{OLD_PROTOC.since}")
+    yield _fault(choice, f"has {OLD_PROTOC.name}", bound, "version-skew")
 
 
-def _of_extras(session: Session, ages: Ages, choice: Choice) -> Iterator[Fault]:
-    """Where extras differ about a package, meeting one of them is enough."""
-    solution = ages.solution
-    for name, by_extra in _extra_bounds(solution, choice.metadata).items():
-        other = solution.choices[name]
-        if name == choice.name or is_timeless(name) or _meets_one(other.version, by_extra):
+def _of_extras(review: Review, choice: Choice) -> Iterator[Fault]:
+    """Find the bounds of extras that are broken. Where extras differ, meeting one is enough."""
+    ages = review.ages
+    for name, by_extra in _extra_bounds(review.solution, choice.metadata).items():
+        other = review.solution.choices[name]
+        if name == choice.name or is_timeless(name) or _extras_met(other.version, by_extra):
             continue
         # In a current release, an extra for everything tells only what was tested.
         if ages.is_recent(choice.name) and by_extra.keys() <= _EVERYTHING:
             continue
-        if not _may_use_together(session, ages, choice, name):
+        if not _may_use_together(review, choice, name):
             continue
-        versions = [each.version for each in ages.releases(name)]
-        best = next((v for v in versions if _meets_one(v, by_extra)), None)
-        extra = min(by_extra, key=lambda e: (not (best and by_extra[e].contains(best, True)), e))
+        versions = (release.version for release in ages.releases(name))
+        best = next((version for version in versions if _extras_met(version, by_extra)), None)
+        extra = min(_extras_met(best, by_extra)) if best else min(by_extra)
         repairs: list[Repair] = [Constraint(name, str(by_extra[extra]))]
-        is_floor = best is not None and best > other.version
-        if is_floor and choice.name not in ages.requested:
-            continue  # a newer release of what merely comes along seldom needs its floor
-        if is_floor and (first := _first_to_exclude(ages, choice, other)):
-            repairs.append(Constraint(choice.name, f"<{first}"))
+        if best and best > other.version:
+            if choice.name not in ages.requested:
+                continue  # a newer release of what merely comes along seldom needs its floor
+            if first := _first_to_exclude(ages, choice, other):
+                repairs.append(Constraint(choice.name, f"<{first}"))
         reason = f"{choice} needs {repairs[0]}, which it declares only for its extra [{extra}]"
         yield Fault(reason=reason, culprit=choice.name, neighbour=name, repairs=repairs, code=None)
 
 
-def _may_use_together(session: Session, ages: Ages, choice: Choice, other: str) -> bool:
-    """Packages that merely come along side by side, as httpx and rich do, use no extra."""
-    is_asked = choice.name in ages.requested
-    is_other_asked = other in ages.requested or is_framework(other)
-    if ages.is_recent(choice.name):
+def _may_use_together(review: Review, choice: Choice, other: str) -> bool:
+    """May an extra be in use? Not by packages that merely come along, as httpx and rich do."""
+    is_asked = choice.name in review.ages.requested
+    is_other_asked = other in review.ages.requested or is_framework(other)
+    if review.ages.is_recent(choice.name):
         return is_asked and is_other_asked
     if is_asked or is_other_asked or choice.origin:
         return True
-    code = session.code(session.file_of(ages.solution, choice))
+    code = review.session.code(review.session.file_of(review.solution, choice))
     uses = (use for main in code.main_modules() for use in code.summary(code.modules[main]).uses)
     return any(other in likely_providers(use.dotted) for use in uses if use.top)
 
 
-def _meets_one(version: Version, by_extra: dict[str, SpecifierSet]) -> bool:
-    return any(each.contains(version, prereleases=True) for each in by_extra.values())
+def _extras_met(version: Version, by_extra: dict[str, SpecifierSet]) -> list[str]:
+    return [extra for extra, bounds in by_extra.items() if bounds.contains(version, True)]
 
 
 def _extra_bounds(solution: Solution, metadata: Metadata) -> dict[str, dict[str, SpecifierSet]]:
-    """For each locked package, the bounds that users' extras put on it."""
+    """Return, for each locked package, the bounds that users' extras put on it."""
     found: dict[str, dict[str, SpecifierSet]] = defaultdict(dict)
-    target, request = solution.target, solution.problem.request
-    overridden = {each.name for each in request.overrides}
+    target = solution.target
+    overridden = {line.name for line in solution.problem.request.overrides}
     of_developers = set()
     for text in metadata.requires:
         head = _BOUNDED.match(text)  # parsing the thousands of others would take too long
@@ -154,9 +165,9 @@ def _extra_bounds(solution: Solution, metadata: Metadata) -> dict[str, dict[str,
         if name not in solution.choices or name in overridden or not is_for_an_extra(text):
             continue
         needed = parse_declared(text)
+        if not (needed and needed.marker):
+            continue
         for extra in map(canonicalize_name, re.findall(r"""extra *== *['"]([^'"]+)""", text)):
-            if not (needed and needed.marker):
-                continue
             if is_for_developers(extra):
                 of_developers.add(name)
             elif marker_holds(needed.marker, target.python, target.platform, extra):
@@ -170,13 +181,18 @@ def _extra_bounds(solution: Solution, metadata: Metadata) -> dict[str, dict[str,
 
 
 def _first_to_exclude(ages: Ages, choice: Choice, other: Choice) -> Version | None:
-    """The first release of a package whose extras rule out the other's chosen release."""
-    releases = [r for r in reversed(ages.releases(choice.name)) if r.version <= choice.version]
-    releases = [each for each in releases if each.has_wheel and not each.version.is_prerelease]
+    """Return the first release of a package whose extras rule out the other's chosen release."""
+    releases = [
+        release
+        for release in reversed(ages.releases(choice.name))
+        if release.version <= choice.version
+        and release.has_wheel
+        and not release.version.is_prerelease
+    ]
 
     def excludes(release: Release) -> bool:
         by_extra = _extra_bounds(ages.solution, release.files[0].metadata()).get(other.name)
-        return bool(by_extra and not _meets_one(other.version, by_extra))
+        return bool(by_extra and not _extras_met(other.version, by_extra))
 
     first = bisect_left(releases, True, key=excludes)
     return releases[first].version if 0 < first < len(releases) else None

@@ -1,10 +1,11 @@
-"""What may be wrong with a solution, and the changes that could mend it."""
+"""What may be wrong with a solution, the repairs that could mend it, and advice where none did."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 
 from packaging.requirements import Requirement
 
@@ -14,16 +15,41 @@ from cudalock.cuda.values import PythonVersion
 from cudalock.imports.project import ProjectUses
 from cudalock.imports.walk import Place
 from cudalock.request.model import Wanted
+from cudalock.solve.adjustments import Adjustment, try_adjustments
 from cudalock.solve.pipeline import solve
 from cudalock.solve.problem import Problem
+from cudalock.solve.repair.release_dates import Ages
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Solution
 from cudalock.solve.targets import allowed_pythons
 
 
 @dataclass(frozen=True, slots=True)
+class Project:
+    """What the user's own code asks of an environment."""
+
+    uses: ProjectUses = field(default_factory=ProjectUses)
+    adds_namesakes: bool = False
+    """Whether its import may add a package that no table knows. `init` shows those to the user."""
+    torch_headers: Sequence[Sequence[str]] = ()
+    """Those that the sources include which it compiles at run time, each with its place."""
+
+
+class Review:
+    """One solution, with all that a check needs to find its faults."""
+
+    def __init__(self, session: Session, solution: Solution, project: Project) -> None:
+        self.session = session
+        self.solution = solution
+        self.project = project
+        self.ages = Ages(session, solution)
+        self.unfinished: set[str] = set()
+        """A check adds the packages of which it could read only a part."""
+
+
+@dataclass(frozen=True, slots=True)
 class Constraint:
-    """A constraint to solve again with."""
+    """The repair that limits a package's releases."""
 
     name: str
     specifier: str
@@ -31,14 +57,19 @@ class Constraint:
     def __str__(self) -> str:
         return f"{self.name}{self.specifier}"
 
+    @property
+    def is_floor(self) -> bool:
+        """Does it only rule out earlier releases?"""
+        return self.specifier.startswith(">=") and "<" not in self.specifier
+
     def applied(self, problem: Problem, origin: str) -> Problem:
-        line = Wanted(Requirement(str(self)), origin, implied=True)
-        return problem.with_request(constraints=(*problem.request.constraints, line))
+        """Return the problem with this constraint."""
+        return problem.with_constraints([Wanted(Requirement(str(self)), origin, implied=True)])
 
 
 @dataclass(frozen=True, slots=True)
 class Addition:
-    """A package to add, with those that it cannot be imported without."""
+    """The repair that adds a package, with those that it cannot be imported without."""
 
     name: str
     beside: tuple[str, ...] = ()
@@ -47,13 +78,16 @@ class Addition:
         return " and ".join([self.name, *self.beside])
 
     def applied(self, problem: Problem, origin: str) -> Problem:
-        lines = (Wanted(Requirement(n), origin, implied=True) for n in (self.name, *self.beside))
-        return problem.with_request(wanted=(*problem.request.wanted, *lines))
+        """Return the problem with these packages."""
+        names = (self.name, *self.beside)
+        return problem.with_wanted(
+            Wanted(Requirement(name), origin, implied=True) for name in names
+        )
 
 
 @dataclass(frozen=True, slots=True)
 class OlderPython:
-    """Only the allowed Pythons before one are to be tried."""
+    """The repair that tries only the allowed Pythons before one."""
 
     before: PythonVersion
     name: str = "python"
@@ -62,9 +96,9 @@ class OlderPython:
         return f"python<{self.before}"
 
     def applied(self, problem: Problem, origin: str) -> Problem | None:
-        allowed = (problem.target.python, *problem.other_pythons)
-        older = [each for each in allowed if each.series < self.before.series]
-        older.sort(key=lambda each: each.series, reverse=True)
+        """Return the problem on those Pythons, the newest first, or None if it allows none."""
+        older = [python for python in problem.pythons if python.series < self.before.series]
+        older.sort(key=lambda python: python.series, reverse=True)
         return problem.with_pythons(older) if older else None
 
 
@@ -73,6 +107,8 @@ Repair = Constraint | Addition | OlderPython
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Fault:
+    """A reason why a solution would not run, although its packages agree by their metadata."""
+
     reason: str
     """One sentence, which the lock records."""
     culprit: str | None
@@ -86,74 +122,70 @@ class Fault:
     place: Place | None = None
     advice: str = ""
 
-    @property
-    def origin(self) -> str:
-        """What other messages name as the source of a repair."""
-        return f"the code of {self.culprit or 'the project'}"
+    def adjustment(self, repair: Repair) -> Adjustment[Repair]:
+        """Return one of its repairs as a change to a problem."""
+        origin = f"the code of {self.culprit or 'the project'}"
+        return Adjustment(repair, partial(repair.applied, origin=origin))
 
     def warning(self, lines: Sequence[str], fix: str = "") -> Finding:
-        where = [f"at {self.place.line}"] if self.place and self.place.package else []
-        fixes = fix if fix.startswith(self.advice) else f"{fix}\n{self.advice}".strip()
-        return Finding(str(self.code), "warning", "\n".join([self.reason, *where, *lines]), fixes)
+        """Return the warning for a fault that is left, with more lines and a solved fix."""
+        message = [self.reason]
+        if self.place and self.place.package:
+            message.append(f"at {self.place.line}")
+        if not fix.startswith(self.advice):
+            fix = f"{fix}\n{self.advice}".strip()
+        return Finding(str(self.code), "warning", "\n".join([*message, *lines]), fix)
 
 
-def try_change(session: Session, solution: Solution, changed: Problem) -> Solution | None:
-    """The solution of a changed problem, unless it has something new to compile."""
-    found = solve(session, changed)
-    if isinstance(found, Solution) and _compiled(found) <= _compiled(solution):
-        return found
-    return None
+def compiles_no_more(before: Solution, after: Solution) -> bool:
+    """Does a changed solution compile only what the first did? No repair is worth a new build."""
+    return _compiled(after) <= _compiled(before)
 
 
 def _compiled(solution: Solution) -> set[str]:
-    sources = (each for each in solution.choices.values() if not each.file.is_wheel)
-    return {each.name for each in sources if each.metadata.language in ("compiled", "cuda")}
+    return {choice.name for choice in solution.choices.values() if choice.is_compiled}
 
 
 def advice_on(session: Session, solution: Solution, fault: Fault) -> tuple[list[str], str]:
-    """Why a fault was left, and a change to the input that mends it, if one solves."""
+    """Return why a fault was left, and a change to the input that mends it, if one solves."""
     for repair in fault.repairs:
         with contextlib.suppress(Undetermined), session.without_builds():
-            if fix := _solved_fix(session, solution, fault, repair):
+            if fix := _solved_fix(session, solution, fault.adjustment(repair)):
                 return [], fix
     if not fault.repairs:
         return [], ""
-    if isinstance(addition := fault.repairs[0], Addition):
-        name = addition.name
-        fix = f"add {name} in a --target of its own, or do without it: --trust {name}"
-        is_projects = fault.culprit is None and not solution.problem.preferences.pins
-        return ([f"{addition} does not solve with the rest"], fix) if is_projects else ([], "")
-    where = "on this GPU" if solution.target.gpus else "here"
-    return [f"nothing that meets {fault.repairs[0]} runs {where} with the rest"], ""
+    best = fault.repairs[0]
+    if not isinstance(best, Addition):
+        where = "on this GPU" if solution.target.gpus else "here"
+        return [f"nothing that meets {best} runs {where} with the rest"], ""
+    if fault.culprit is None and not solution.problem.preferences.pins:
+        fix = f"add {best.name} in a --target of its own, or do without it: --trust {best.name}"
+        return [f"{best} does not solve with the rest"], fix
+    return [], ""
 
 
-def _solved_fix(session: Session, solution: Solution, fault: Fault, repair: Repair) -> str | None:
-    """Write the repair into the input, in the place of the user's own bounds on that package."""
+def _solved_fix(session: Session, solution: Solution, adjustment: Adjustment[Repair]) -> str | None:
+    """Write a repair into the input, in the place of the user's own bounds on that package."""
     problem = solution.asked
     assert problem
     request = problem.request
-    lines = [each for each in (*request.wanted, *request.constraints) if not each.implied]
-    own = [each for each in lines if each.is_bounded and repair.name in meanings(each.name)]
+    repair = adjustment.reason
+    own = [
+        line
+        for line in (*request.wanted, *request.constraints)
+        if line.is_bounded and not line.implied and repair.name in meanings(line.name)
+    ]
     freed = problem.with_request(
-        wanted=tuple(each.with_bounds("") if each in own else each for each in request.wanted),
-        constraints=tuple(each for each in request.constraints if each not in own),
+        wanted=tuple(line.with_bounds("") if line in own else line for line in request.wanted),
+        constraints=tuple(line for line in request.constraints if line not in own),
     )
     if isinstance(repair, OlderPython):
-        freed = freed.with_pythons(allowed_pythons(None))
-        freed = freed.with_request(options=replace(request.options, python=None))
-    changed = repair.applied(freed, fault.origin)
-    could_differ = own or isinstance(repair, OlderPython) or problem.preferences.pins
-    if not (changed and could_differ and try_change(session, solution, changed)):
+        freed = freed.with_pythons(allowed_pythons(None)).with_options(python=None)
+    elif not (own or problem.preferences.pins):
+        return None  # that very problem was tried as a repair
+    accept = partial(compiles_no_more, solution)
+    if not try_adjustments(partial(solve, session), freed, [adjustment], accept):
         return None
     if own:
         return f"write {repair} in place of {own[0]} ({own[0].origin}), which solves"
     return f"add {repair} to the input, which solves"
-
-
-@dataclass(frozen=True, slots=True)
-class Project:
-    uses: ProjectUses = field(default_factory=ProjectUses)
-    adds_namesakes: bool = False
-    """Whether its import may add a package that no table knows. `init` shows those to the user."""
-    torch_headers: Sequence[Sequence[str]] = ()
-    """Those that the sources include which it compiles at run time, each with its place."""

@@ -2,58 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 from cudalock.cuda.tables import table
 from cudalock.evidence.conda import leading_numbers
 from cudalock.evidence.distribution import Distribution
 from cudalock.imports.archives import WheelCode
-from cudalock.solve.repair.faults import Constraint, Fault
+from cudalock.solve.repair.faults import Constraint, Fault, Review
 from cudalock.solve.repair.history import History
 from cudalock.solve.session import Session
-from cudalock.solve.solution import Solution
 
 _MOST_LOOKED_UP = 3
 
 
-def header_faults(
-    session: Session, solution: Solution, of_project: Sequence[Sequence[str]]
-) -> Iterator[Fault]:
-    """A header counts as missing only if another release of torch is seen to have it."""
-    sources = (each for each in solution.choices.values() if not each.file.is_wheel)
-    included: list[tuple[str | None, str, str]] = [
-        (None, header, place) for header, place in of_project
-    ]
-    included += [
-        (each.name, header, f"{each} ({place})")
-        for each in sources
-        if each.name not in solution.problem.rules.trusted
-        for header, place in each.metadata.torch_headers
-    ]
-    torch = next((each for each in solution.builds if "torch" in each.python_names), None)
-    if not (included and torch):
+class _Include(NamedTuple):
+    package: str | None
+    """None for the project."""
+    header: str
+    place: str
+
+
+def header_faults(review: Review) -> Iterator[Fault]:
+    """Find included headers that the locked torch lacks, and that another release of it has."""
+    session = review.session
+    includes = list(_includes(review))
+    torch = review.solution.build_of("torch")
+    if not (includes and torch):
         return
     # A conda package and a variant have the headers of the plain wheel of their release.
-    releases, chosen = (
-        session.candidates_of(solution).releases.of("torch"),
-        leading_numbers(torch.version),
-    )
-    wheel = next((each.any_wheel for each in releases if each.version == chosen), None)
+    releases = review.ages.releases("torch")
+    chosen = leading_numbers(torch.version)
+    wheel = next((release.any_wheel for release in releases if release.version == chosen), None)
     present = _headers(session, wheel) if wheel else frozenset()
-    missing = [each for each in included if present and each[1] not in present]
-    for culprit, header, place in missing[:_MOST_LOOKED_UP]:
+    if not present:
+        return
+    missing = [include for include in includes if include.header not in present]
+    for package, header, place in missing[:_MOST_LOOKED_UP]:
         history = History(releases, partial(_has, session, header))
-        if change := history.change(chosen, "", searches=True):
-            verb, operator = ("removed", "<") if change.is_removal else ("has only from", ">=")
-            clause = f"{change.version} {verb}" if change.is_removal else f"{verb} {change.version}"
-            yield Fault(
-                reason=f"{place} includes {header}, which torch {clause}",
-                culprit=culprit,
-                neighbour="torch",
-                repairs=[Constraint("torch", f"{operator}{change.version}")],
-                advice=_edit(header, place),
-            )
+        change = history.change(chosen, "", searches=True)
+        if change is None:
+            continue
+        if change.is_removal:
+            reason = f"{place} includes {header}, which torch {change.version} removed"
+            repair = Constraint("torch", f"<{change.version}")
+        else:
+            reason = f"{place} includes {header}, which torch has only from {change.version}"
+            repair = Constraint("torch", f">={change.version}")
+        edit = _edit(header, place)
+        yield Fault(
+            reason=reason, culprit=package, neighbour="torch", repairs=[repair], advice=edit
+        )
+
+
+def _includes(review: Review) -> Iterator[_Include]:
+    for header, place in review.project.torch_headers:
+        yield _Include(None, header, place)
+    for choice in review.solution.choices.values():
+        if not choice.file.is_wheel and choice.name not in review.solution.problem.rules.trusted:
+            for header, place in choice.metadata.torch_headers:
+                yield _Include(choice.name, header, f"{choice} ({place})")
 
 
 def _has(session: Session, header: str, wheel: Distribution) -> bool:
