@@ -219,6 +219,11 @@ class Failure:
     depends_on_line: bool = True
     findings: tuple[Finding, ...] = ()
 
+    @property
+    def conflicting(self) -> list[Edge]:
+        """The needs of all conflicts."""
+        return [edge for conflict in self.conflicts for edge in conflict]
+
 
 Result = Solution | Failure
 

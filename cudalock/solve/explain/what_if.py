@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -22,31 +21,32 @@ _ROUNDS = 6_000  # a suggestion that takes longer to find is not worth the wait
 
 
 def try_solving(session: Session, problem: Problem) -> Result:
-    """The whole pipeline, without the lock's pins, and without running any package's code."""
+    """Solve with fewer rounds, without the lock's pins, and without running any package's code."""
     rounds = min(_ROUNDS, problem.rules.max_rounds)
     with session.without_builds():
         return solve(session, problem.without_pins().with_rules(max_rounds=rounds))
 
 
 def solved(session: Session, problem: Problem) -> Solution | None:
+    """Return what `try_solving` finds, if that is a solution."""
     result = try_solving(session, problem)
     return result if isinstance(result, Solution) else None
 
 
 def solved_with_compat(session: Session, problem: Problem) -> Solution | None:
-    """The solution under the driver that cuda-compat would give. Its channel is not asked."""
-    release = next(iter(releases_for(problem)), None)
-    if release is None or any(spec.name == compat.LINE for spec in problem.request.conda):
+    """Return the solution under the driver that cuda-compat would give. No channel is asked."""
+    releases = releases_for(problem)
+    if not releases or any(spec.name == compat.LINE for spec in problem.request.conda):
         return None
-    with contextlib.suppress(Undetermined):
-        return solved(
-            session, replace(problem, target=compat.with_release(problem.target, release))
-        )
-    return None
+    target = compat.with_release(problem.target, releases[0])
+    try:
+        return solved(session, replace(problem, target=target))
+    except Undetermined:
+        return None
 
 
 def newer_drivers(target: Target, code: str) -> Iterator[Target]:
-    """The target under each later driver that could cure a finding, oldest first."""
+    """Yield the target under each later driver that could cure a finding, oldest first."""
     if target.driver is None:
         return
     last = min(newest_driver(gpu.capability) for gpu in target.gpus)
