@@ -22,16 +22,31 @@ _MOST_EXCHANGES = 8
 
 
 def resolve(session: Session, problem: Problem, combination: Combination) -> Result:
-    """A combination that already has a conda layer's builds keeps them."""
-    if not problem.request.conda or combination.supplied.builds:
-        return _wheels(session, problem, combination)
+    """Resolve one combination. A conda layer comes first, unless the combination has one.
+
+    The wheels are resolved again if they double a module, or show which toolkit they are of.
+    """
+    if problem.request.conda and not combination.supplied.builds:
+        return _resolve_both_layers(session, problem, combination)
+    result = resolve_wheels(session.candidates(problem, combination), session.store)
+    if doubled := _doubled(result):
+        combination = replace(combination, stand_ins=doubled)
+        result = resolve_wheels(session.candidates(problem, combination), session.store)
+    if isinstance(result, Solution) and (anchor := _better_anchor(result)):
+        combination = replace(combination, line=replace(combination.line, anchor=anchor))
+        anchored = resolve_wheels(session.candidates(problem, combination), session.store)
+        if isinstance(anchored, Solution):
+            return anchored
+    return result
+
+
+def _resolve_both_layers(session: Session, problem: Problem, combination: Combination) -> Result:
     resolver = session.conda(problem)
     asked = resolver.state(problem, combination)
     layer = resolver.on_line(asked, combination.line.major)
     if layer is None:
-        return Failure(
-            problem=problem, combination=combination, in_conda=True, findings=resolver.notes
-        )
+        notes = resolver.notes
+        return Failure(problem=problem, combination=combination, in_conda=True, findings=notes)
     layers = _Layers(session, asked, combination, layer)
     result = layers.reconciled()
     result = replace(result, findings=resolver.notes)
@@ -40,22 +55,9 @@ def resolve(session: Session, problem: Problem, combination: Combination) -> Res
     return replace(result, conda=layers.layer) if isinstance(result, Solution) else result
 
 
-def _wheels(session: Session, problem: Problem, combination: Combination) -> Result:
-    """Resolve again where the first result shows a doubled module, or which toolkit it is of."""
-    result = resolve_wheels(session.candidates(problem, combination), session.store)
-    if doubled := _doubled(result):
-        combination = replace(combination, stand_ins=doubled)
-        result = resolve_wheels(session.candidates(problem, combination), session.store)
-    if isinstance(result, Solution) and (anchor := _better_anchor(result)):
-        combination = replace(combination, line=replace(combination.line, anchor=anchor))
-        again = resolve_wheels(session.candidates(problem, combination), session.store)
-        return again if isinstance(again, Solution) else result
-    return result
-
-
 def _doubled(result: Result) -> tuple[tuple[str, str], ...]:
     """Pairs such as onnxruntime and onnxruntime-gpu, of which only one may be installed."""
-    requested = {each.requirement.name for each in result.problem.request.wanted}
+    requested = {line.requirement.name for line in result.problem.request.wanted}
     return tuple(
         (row.replaced, row.package)
         for row in stand_ins()
@@ -66,7 +68,8 @@ def _doubled(result: Result) -> tuple[tuple[str, str], ...]:
 
 def _better_anchor(solution: Solution) -> CudaVersion | None:
     """Libraries that nothing pins should come from the same toolkit as those that are pinned."""
-    line, release = solution.combination.line, solution.cuda
+    line = solution.combination.line
+    release = solution.cuda
     if not solution.problem.rules.strictness or release is None or release.minor is None:
         return None
     return release if release != line.anchor and release.major == line.major else None
@@ -82,7 +85,9 @@ class _Layers:
         self, session: Session, asked: CondaProblem, combination: Combination, layer: CondaLayer
     ) -> None:
         self.layer = layer
-        self._session, self._asked, self._combination = session, asked, combination
+        self._session = session
+        self._asked = asked
+        self._combination = combination
         self._fixed: set[str] = set()
         """Conda packages that would not move."""
         self._tried: set[str] = set()
@@ -104,7 +109,8 @@ class _Layers:
         """Ask conda for what the wheels need of it. False if there is nothing."""
         from cudalock.solve.conda.bridge import lacking_cuda, missing_libraries, needed_versions
 
-        candidates, supplied = self._session.candidates_of(solution), solution.combination.supplied
+        candidates = self._session.candidates_of(solution)
+        supplied = solution.combination.supplied
         needs: list[Need] = [*candidates.roots, *candidates.limits]
         needs += [need for choice in solution.choices.values() for need in choice.needs]
         if companions := sorted({need.name for need in needs}.intersection(offered)):
@@ -135,7 +141,8 @@ class _Layers:
         """Take a changed problem if it solves, as near as can be to the present layer."""
         layer = self._session.conda(asked.base).near(asked, self.layer)
         if layer:
-            self._asked, self.layer = asked, layer
+            self._asked = asked
+            self.layer = layer
         return layer is not None
 
     def _wheels(self, movable: frozenset[str], offered: Sequence[str]) -> Result:
@@ -147,4 +154,4 @@ class _Layers:
         combination = replace(
             self._combination, python=self.layer.python, line=line, supplied=supplied
         )
-        return _wheels(self._session, self._asked.base, combination)
+        return resolve(self._session, self._asked.base, combination)

@@ -1,4 +1,4 @@
-"""Which releases a solve tries first: those of the lock, of its other targets, or of another tool's."""
+"""Which releases are tried first: those of the lock's other targets, or of another tool's lock."""
 
 from __future__ import annotations
 

@@ -180,7 +180,7 @@ class Problem:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Combination:
-    """A Python, a CUDA line and PyTorch's variants: what one run of the resolvers takes as fixed."""
+    """A Python, a CUDA line and PyTorch's variants: what one run of the resolvers holds fixed."""
 
     python: PythonVersion
     line: CudaLine

@@ -1,10 +1,13 @@
-"""The whole of `solve`: input files in, lock out."""
+"""The whole of `solve`: input files in, lock out. This is the place to start reading.
+
+`solve_project` takes each target in turn. `_lock_target` leads one through the stages: state the
+problem, solve or relax it, repair the solution, explain it, and lock it.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -19,7 +22,7 @@ from cudalock.lock.graph import find_packages
 from cudalock.lock.model import DEFAULT_TARGET, Lock, LockedPackage, LockedTarget
 from cudalock.lock.parts import as_flag
 from cudalock.request.digest import input_hash
-from cudalock.request.model import Options, Request
+from cudalock.request.model import CondaSpec, Options, Request, Wanted
 from cudalock.request.options import GivenOption
 from cudalock.request.sources import channel_sources
 from cudalock.solve.explain.annotation import Annotation, notes_on, with_held_back
@@ -31,13 +34,13 @@ from cudalock.solve.pipeline import solve
 from cudalock.solve.preferences import (
     earlier_lock,
     hardest_first,
-    keeping_versions,
-    preferring,
     what_moved,
+    with_foreign_versions,
+    with_preferred,
 )
 from cudalock.solve.problem import Problem
-from cudalock.solve.problem_builder import as_wheels, state_problem
-from cudalock.solve.relax import Attempts, relaxed_finding
+from cudalock.solve.problem_builder import Stated, as_wheels, state_problem
+from cudalock.solve.relax import relaxed_finding, solve_or_relax
 from cudalock.solve.repair.faults import Project
 from cudalock.solve.repair.repairer import repair_solution
 from cudalock.solve.session import Session
@@ -48,6 +51,8 @@ from cudalock.solve.targets import hosts_of
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Solved:
+    """One target as it was solved, and the lock that has it."""
+
     lock: Lock
     target: LockedTarget
     previous: LockedTarget | None
@@ -59,16 +64,27 @@ class Solved:
     """The target's own, and those that concern only this run."""
 
 
+@dataclass(frozen=True, slots=True)
+class _Slot:
+    """The place in a lock that one target is solved for."""
+
+    lock: Lock
+    name: str
+    others: Sequence[LockedTarget]
+    """The lock's other targets, as far as they are settled."""
+    second_choices: Sequence[LockedPackage]
+    """The other side of a merge conflict."""
+
+    @property
+    def previous(self) -> LockedTarget | None:
+        return self.lock.find(self.name)
+
+
 def solve_project(job: Job) -> list[Solved]:
     """Solve one target, or all of the lock's if no target or machine is named. Writes nothing."""
     pins = read_pins(job.lock_path)
     lock = pins.lock
-    flags, names = job.flags, [target.name for target in hardest_first(lock.targets)]
-    names_machine = flags.gpus is not None or any(
-        (flags.hosts, flags.driver, flags.platform, flags.glibc)
-    )
-    if job.target_name or not names or (names_machine and len(names) > 1):
-        names = [job.target_name or DEFAULT_TARGET]
+    names = _target_names(job, lock)
     if unsettled := sorted(pins.conflicted - set(names)):
         message = f"{job.lock_path} has merge conflicts in the target {unsettled[0]}"
         raise bad_input(message, "first run `cudalock solve` with no target or machine named")
@@ -77,157 +93,141 @@ def solve_project(job: Job) -> list[Solved]:
     if not (lock.targets or job.upgrade):
         earlier, notes = earlier_lock(job.lock_path.parent)
         job = replace(job, earlier=earlier)
-    results: list[Solved] = []
+    results = []
     for index, name in enumerate(names):
         # Those that are still to be solved may be about to move.
-        others = [each for each in hardest_first(lock.targets) if each.name not in names[index:]]
+        others = [other for other in hardest_first(lock.targets) if other.name not in names[index:]]
         try:
-            second_choices = pins.second_choices.get(name, ())
-            results.append(_with_lasting_trust(job, lock, name, others, second_choices))
+            solved = _solve_target(
+                job, _Slot(lock, name, others, pins.second_choices.get(name, ()))
+            )
         except CudalockError as error:
             if len(names) > 1:
                 first, *rest = error.findings
-                error.findings = (
-                    replace(first, message=f"{first.message}\nin the target {name}"),
-                    *rest,
-                )
+                first = replace(first, message=f"{first.message}\nin the target {name}")
+                error.findings = (first, *rest)
             raise
-        lock = results[-1].lock
-    return [replace(each, lock=lock, findings=[*notes, *each.findings]) for each in results]
+        results.append(solved)
+        lock = solved.lock
+    return [replace(solved, lock=lock, findings=[*notes, *solved.findings]) for solved in results]
 
 
-def _with_lasting_trust(
-    job: Job,
-    lock: Lock,
-    name: str,
-    others: Sequence[LockedTarget],
-    second_choices: Sequence[LockedPackage],
-) -> Solved:
-    """What an earlier `--trust` flag waived stays waived, for as long as that pin stays."""
-    previous = lock.find(name)
-    job, notes = completed(job, previous or next(iter(others), None))
-    job = replace(
-        job, keeps_machine=bool(previous and name != DEFAULT_TARGET and len(lock.targets) > 1)
-    )
-    kept = trusted_before(job, previous) if previous else []
+def _solve_target(job: Job, slot: _Slot) -> Solved:
+    """Lock a target with what the lock remembers of earlier runs: inputs, flags and trust.
+
+    What an earlier `--trust` flag waived stays waived, for as long as that pin stays.
+    """
+    previous = slot.previous
+    job, notes = completed(job, previous or next(iter(slot.others), None))
+    is_further = slot.name != DEFAULT_TARGET and len(slot.lock.targets) > 1
+    job = replace(job, keeps_machine=previous is not None and is_further)
+    trusted = trusted_before(job, previous) if previous else []
     while True:
-        trusting = replace(job, flags=job.flags.over(Options(trusted=tuple(kept) or None)))
-        solved = with_the_parts_that_solve(
-            trusting, lambda each: _solve_target(each, lock, name, others, second_choices)
-        )
-        unmoved = [
-            each for each in kept if _versions(previous, each) == _versions(solved.target, each)
-        ]
-        if unmoved == kept:
+        trusting = replace(job, flags=job.flags.over(Options(trusted=tuple(trusted) or None)))
+        try:
+            solved = _lock_target(trusting, slot)
+        except Refused as refusal:
+            solved = _lock_with_fewer_parts(trusting, slot, refusal)
+        unmoved = [n for n in trusted if _versions(previous, n) == _versions(solved.target, n)]
+        if unmoved == trusted:
             break
-        kept = unmoved
-    if kept:
-        message = f"solved with the lock's {' '.join(f'--trust {each}' for each in kept)}"
+        trusted = unmoved
+    if trusted:
+        message = f"solved with the lock's {' '.join(f'--trust {name}' for name in trusted)}"
         notes.append(Finding("input-chosen", "note", message, "it lasts as long as that pin"))
     return replace(solved, findings=by_severity([*notes, *solved.findings]))
 
 
-def with_the_parts_that_solve(job: Job, solve: Callable[[Job], Solved]) -> Solved:
-    """Solve a whole project. An optional part that stands in the way is left out, and warned of."""
-    try:
-        return solve(job)
-    except Refused:
-        request = job.as_written()
-        left_out = [part for part in request.parts if part not in request.default_parts]
-        if not left_out:
-            raise
+def _lock_target(job: Job, slot: _Slot) -> Solved:
+    """State, solve, repair, explain and lock a target. Raises the refusal if nothing solves."""
+    stated = state_problem(job, slot.previous, slot.others)
+    problem = _with_known_versions(job, slot, stated.problem)
+    project = _read_project(job, problem)
+    is_upgrade = job.upgrade or bool(job.upgrade_packages)
+    kept = None if is_upgrade else slot.previous
+    report = partial(_report, job, slot, replace(stated, problem=problem))
+    if kept and _still_holds(job, kept, problem, project):
+        return report(kept)
 
-    def without(parts: Sequence[str], warnings: Sequence[Finding]) -> Job:
-        return replace(job, flags=replace(job.flags, left_out=tuple(parts)), findings=warnings)
+    with contextlib.ExitStack() as sessions:
 
-    solve(without(left_out, []))
+        def open_session(asked: Problem) -> Session:
+            return sessions.enter_context(_session(job, asked, "newest" if is_upgrade else "usual"))
+
+        outcome = solve_or_relax(job, problem, project, open_session, slot.others)
+        problem, session, result, is_relaxed = outcome
+        if isinstance(result, Failure):
+            error = _refusal(job, session, result.problem if is_relaxed else problem, result)
+            raise _without_foreign_lines(error, stated.problem.request)
+        solution = repair_solution(session, result, project)
+        job.on_solution(solution)
+
+        findings = _findings(session, problem, solution)
+        if is_relaxed:
+            findings.insert(len(problem.request.notes), relaxed_finding(problem.request, solution))
+        seal = partial(sealed_target, job, slot.name, session, problem, solution)
+        if kept and is_same_lock(kept, seal(Annotation(findings))):
+            return report(kept)  # or each new release on the index would reword a held-back note
+        findings += _of_nodes(session, problem, solution)
+        return report(seal(with_held_back(session, problem, solution, findings)))
+
+
+def _lock_with_fewer_parts(job: Job, slot: _Slot, refusal: Refused) -> Solved:
+    """Leave out, with a warning, each optional group or extra that stands in the way."""
+    request = job.as_written()
+    left_out = [part for part in request.parts if part not in request.default_parts]
+    if not left_out:
+        raise refusal
+
+    def lock_without(parts: Sequence[str], warnings: Sequence[Finding] = ()) -> Solved:
+        flags = replace(job.flags, left_out=tuple(parts))
+        return _lock_target(replace(job, flags=flags, findings=warnings), slot)
+
+    lock_without(left_out)  # if even this is refused, no part is to blame
     warnings = []
     for part in list(left_out):
-        fewer = [each for each in left_out if each != part]
+        fewer = [other for other in left_out if other != part]
         try:
-            solve(without(fewer, []))
+            lock_without(fewer)
             left_out = fewer
-        except Refused as refusal:
-            cause = refusal.findings[0]
+        except Refused as error:
+            cause = error.findings[0]
             message = f"{as_flag(part)} is left out, since it does not solve with the rest"
-            warnings.append(
-                Finding("part-left-out", "warning", f"{message}\n{cause.message}", cause.fix)
-            )
-    return solve(without(left_out, warnings))
+            message += f"\n{cause.message}"
+            warnings.append(Finding("part-left-out", "warning", message, cause.fix))
+    return lock_without(left_out, warnings)
+
+
+def _target_names(job: Job, lock: Lock) -> list[str]:
+    """Return the targets to solve, in the order to solve them in."""
+    flags = job.flags
+    names = [target.name for target in hardest_first(lock.targets)]
+    of_machine = (flags.gpus is not None, flags.hosts, flags.driver, flags.platform, flags.glibc)
+    if job.target_name or not names or (any(of_machine) and len(names) > 1):
+        return [job.target_name or DEFAULT_TARGET]
+    return names
+
+
+def _check_upgrades(job: Job, targets: Sequence[LockedTarget]) -> None:
+    for name in job.upgrade_packages:
+        if targets and not any(find_packages(target, name) for target in targets):
+            raise bad_input(f"--upgrade-package: {name} is not in the lock")
 
 
 def _versions(target: LockedTarget | None, name: str) -> list[str]:
     return [package.version for package in find_packages(target, name)] if target else []
 
 
-def _solve_target(
-    job: Job,
-    lock: Lock,
-    name: str,
-    others: Sequence[LockedTarget],
-    second_choices: Sequence[LockedPackage],
-) -> Solved:
-    previous = lock.find(name)
-    stated = state_problem(job, previous, others)
-    shared = [package for each in reversed(others) for package in each.packages]
-    problem = preferring(stated.problem, [*shared, *second_choices])
-    if job.earlier:
-        problem = keeping_versions(problem, job.earlier)
-    target = lock_target(job, name, problem, others)
-    moves = [what_moved(job.earlier, target)] if job.earlier else []
-    defaults, preferred = dict(stated.defaults), problem.target.python
-    if target.solved_for.python.series != preferred.series:
-        defaults["python"] = f"the request has no builds that fit for {preferred}"
-    channels = channel_sources(problem.request) if target.conda_layer else []
-    return Solved(
-        lock=lock.with_target(target),
-        target=target,
-        previous=previous,
-        defaults=defaults,
-        sources=[*sources_for(problem.request, target.solved_for).all, *channels],
-        settings=stated.settings,
-        findings=by_severity([*stated.findings, *moves, *target.findings]),
-    )
+def _with_known_versions(job: Job, slot: _Slot, problem: Problem) -> Problem:
+    """Prefer the releases of the other targets, of a merge's other side, and of another tool."""
+    shared = [package for target in reversed(slot.others) for package in target.packages]
+    problem = with_preferred(problem, [*shared, *slot.second_choices])
+    return with_foreign_versions(problem, job.earlier) if job.earlier else problem
 
 
-def _check_upgrades(job: Job, targets: Sequence[LockedTarget]) -> None:
-    if targets:
-        for name in job.upgrade_packages:
-            if not any(find_packages(target, name) for target in targets):
-                raise bad_input(f"--upgrade-package: {name} is not in the lock")
-
-
-def lock_target(
-    job: Job, name: str, problem: Problem, others: Sequence[LockedTarget]
-) -> LockedTarget:
-    """Solve, relax if that was asked for, mend, and lock. Raises the refusal if nothing solves."""
-    is_upgrade = job.upgrade or bool(job.upgrade_packages)
-    kept = None if is_upgrade else problem.previous
+def _read_project(job: Job, problem: Problem) -> Project:
     headers = headers_at_run_time(Tree(problem.lock_dir.resolve())) if problem.request.nvcc else []
-    project = Project(read_project(problem.lock_dir), job.adds_namesakes, headers)
-    if kept and _still_holds(job, kept, problem, project):
-        return kept
-    freshness: Freshness = "newest" if is_upgrade else "usual"
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_hiding_foreign_lines(problem.request))
-
-        def open_session(asked: Problem) -> Session:
-            return stack.enter_context(_session(job, asked, freshness))
-
-        attempts = Attempts(open_session, others)
-        problem, session, result, is_relaxed = attempts.best(job, problem, project)
-        if isinstance(result, Failure):
-            raise _refusal(job, session, result.problem if is_relaxed else problem, result)
-        result = repair_solution(session, result, project)
-        job.on_solution(result)
-        findings = _findings(session, problem, result)
-        if is_relaxed:
-            findings.insert(len(problem.request.notes), relaxed_finding(problem.request, result))
-        locked = partial(sealed_target, job, name, session, problem, result)
-        if kept and is_same_lock(kept, locked(Annotation(findings))):
-            return kept  # or each new release on the index would reword a held-back note
-        findings += _of_nodes(session, problem, result)
-        return locked(with_held_back(session, problem, result, findings))
+    return Project(read_project(problem.lock_dir), job.adds_namesakes, headers)
 
 
 def _still_holds(job: Job, kept: LockedTarget, problem: Problem, project: Project) -> bool:
@@ -237,7 +237,7 @@ def _still_holds(job: Job, kept: LockedTarget, problem: Problem, project: Projec
     """
     if kept.request_hash != input_hash(job.as_written()):
         return False
-    offline = problem.with_request(options=replace(problem.request.options, offline=True))
+    offline = problem.with_options(offline=True)
     with contextlib.suppress(CudalockError), _session(job, offline, "usual") as session:
         with session.without_builds():
             result = solve(session, problem)
@@ -255,13 +255,6 @@ def _session(job: Job, problem: Problem, freshness: Freshness) -> Session:
     return session
 
 
-def _refusal(job: Job, session: Session, problem: Problem, failure: Failure) -> CudalockError:
-    error = explain_refusal(session, problem, failure, as_wheels(job, problem))
-    if isinstance(error, Refused):
-        return Refused(*error.findings, *_of_nodes(session, problem, None))
-    return error
-
-
 def _findings(session: Session, problem: Problem, solution: Solution) -> list[Finding]:
     of_sources = source_findings(solution, session.store.finder)
     return [*problem.request.notes, *notes_on(session, solution), *of_sources]
@@ -272,24 +265,49 @@ def _of_nodes(session: Session, problem: Problem, solution: Solution | None) -> 
     return list(limiting_nodes(session, problem, solution, groups)) if len(groups) > 1 else []
 
 
-@contextlib.contextmanager
-def _hiding_foreign_lines(request: Request) -> Iterator[None]:
+def _report(job: Job, slot: _Slot, stated: Stated, target: LockedTarget) -> Solved:
+    """Put a locked target into the lock, and add what is told only to this run."""
+    problem = stated.problem
+    findings = list(stated.findings)
+    if job.earlier:
+        findings.append(what_moved(job.earlier, target))
+    defaults = dict(stated.defaults)
+    if target.solved_for.python.series != problem.target.python.series:
+        defaults["python"] = f"the request has no builds that fit for {problem.target.python}"
+    sources = list(sources_for(problem.request, target.solved_for).all)
+    if target.conda_layer:
+        sources += channel_sources(problem.request)
+    return Solved(
+        lock=slot.lock.with_target(target),
+        target=target,
+        previous=slot.previous,
+        defaults=defaults,
+        sources=sources,
+        settings=stated.settings,
+        findings=by_severity([*findings, *target.findings]),
+    )
+
+
+def _refusal(job: Job, session: Session, problem: Problem, failure: Failure) -> CudalockError:
+    error = explain_refusal(session, problem, failure, as_wheels(job, problem))
+    if isinstance(error, Refused):
+        return Refused(*error.findings, *_of_nodes(session, problem, None))
+    return error
+
+
+def _without_foreign_lines(error: CudalockError, request: Request) -> CudalockError:
     """Replace a refusal that quotes a file outside the project with one that gives only the place.
 
     A word there that names no package may be a secret.
     """
-    try:
-        yield
-    except Refused as refusal:
-        lines = [(each.origin, each.requirement.name) for each in request.wanted]
-        lines += [(each.origin, each.name) for each in request.conda]
-        first = refusal.findings[0]
-        for origin, name in lines:
-            is_foreign = origin.rpartition(":")[0] in request.foreign_files
-            is_quoted = name in re.findall(r"\w[\w.-]*\w|\w", first.message)
-            if is_foreign and first.code == "unresolvable-spec" and is_quoted:
-                message = f"what {origin} asks for cannot be had"
-                message += "\nthe file lies outside the project, so it is not quoted"
-                fix = "to see more, name that file on the command line as well"
-                raise Refused(replace(first, message=message, fix=fix)) from None
-        raise
+    cause = error.findings[0]
+    if cause.code != "unresolvable-spec":
+        return error
+    lines: list[Wanted | CondaSpec] = [*request.wanted, *request.conda]
+    for line in lines:
+        if line.name in cause.packages and line.origin.rpartition(":")[0] in request.foreign_files:
+            message = f"what {line.origin} asks for cannot be had"
+            message += "\nthe file lies outside the project, so it is not quoted"
+            fix = "to see more, name that file on the command line as well"
+            return Refused(Finding(cause.code, cause.severity, message, fix, origin=line.origin))
+    return error

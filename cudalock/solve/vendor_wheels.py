@@ -280,7 +280,7 @@ class _Lookup:
         return [need for need in (*own, *declared) if need.name == name]
 
     def _versions(self, name: str, torch_day: str) -> list[Version]:
-        """Return the releases worth asking for by address: the newest, and those of torch's time."""
+        """Return the releases to ask for by address: the newest, and those of torch's time."""
         needs = self._needs(name)
         releases = self._candidates.releases.of(name)
         allowed = [r for r in releases if all(need.allows(r.version) for need in needs)]
@@ -349,7 +349,7 @@ class _Lookup:
             raise
 
     def _keeps_packages(self, found: Solution) -> bool:
-        """Are all still there? An older torch may bring a package that does without an extension."""
+        """Are all still there? An older torch may bring a package that needs no extension."""
         return isinstance(self._result, Failure) or self._vendors.keys() <= found.choices.keys()
 
     def _note_fault(self, name: str, fault: FetchFailed) -> None:

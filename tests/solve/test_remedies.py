@@ -140,3 +140,18 @@ def test_a_driver_that_would_not_lift_a_package_is_said_not_to(solve, gpu_index)
     result = solve("torch; app; cupy", *A100, "--torch-index", "off")
     assert "driver 580 gives torch" not in result.stdout
     assert re.search("driver 580 would not lift it: .* app ", result.stdout)
+
+
+@pytest.mark.parametrize("secret", ["hunter2", "Hunter_2==1"])
+def test_a_line_of_a_file_outside_the_project_is_not_quoted(solve, machine, server, secret):
+    make_wheel(server.folder, "app", "1")
+    outside = machine.folder.parent / "requirements.txt"
+    outside.write_text(f"app\n{secret}\n")
+    result = solve("-r ../requirements.txt", *CPU)
+    assert result.status == 1
+    assert "requirements.txt:2 asks for cannot be had" in result.remedies["message"]
+    assert "hunter" not in (result.stdout + result.stderr).lower()
+
+    outside.write_text("app\n")
+    result = solve("-r ../requirements.txt; absent", *CPU)
+    assert result.remedies["message"].startswith("there is no package absent")

@@ -71,7 +71,9 @@ def explain_refusal(
         fixes.insert(0, diagnosis.finding.fix)
     if _could_relax(problem) and diagnosis.finding.code not in _BEYOND_RELAXING:
         fixes.append(f"`{problem.command} --relax` looks for the smallest change to the pins")
-    return Refused(replace(diagnosis.finding, fix="\n".join(fixes)), *failure.findings)
+    names = (*diagnosis.finding.packages, *(line.name for line in diagnosis.culprits))
+    cause = replace(diagnosis.finding, fix="\n".join(fixes), packages=tuple(dict.fromkeys(names)))
+    return Refused(cause, *failure.findings)
 
 
 def true_cause(session: Session, problem: Problem, failure: Failure) -> Diagnosis:

@@ -192,7 +192,9 @@ def _explain_conflict(session: Session, failure: Failure) -> Diagnosis:
     code, headline = unsatisfied(session.store.finder.places, candidates, name, needs)
     is_typed = any(need.wanted for need in needs) and not candidates.releases.of(name)
     fix = f"did you mean {meant}?" if is_typed and (meant := likely_meant(name)) else ""
-    finding = Finding(code, "error", "\n".join([headline, *steps[: _MOST_LINES + 2]]), fix)
+    named = dict.fromkeys([name, *(edge.need.name for path in paths for edge in path)])
+    message = "\n".join([headline, *steps[: _MOST_LINES + 2]])
+    finding = Finding(code, "error", message, fix, packages=tuple(named))
     roots = (path[0].need for path in paths)
     versions = {need.name: each for need in roots if (each := intended_version(candidates, need))}
     return Diagnosis(finding, _culprits(paths), versions)
