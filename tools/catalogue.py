@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 from cudalock.cli.output import print_findings
 from cudalock.core.findings import CudalockError
 from cudalock.cuda.evidence import Evidence
-from cudalock.cuda.tables import table
+from cudalock.cuda.families import families_table
 from cudalock.evidence.catalogue import filename_of, format_line, is_worth_listing
 from cudalock.evidence.conda import needs_reading, read_record
 from cudalock.files.storage import write_text
@@ -46,7 +46,7 @@ def update(folder: Path, projects: tuple[str, ...], redo: bool) -> None:
     failed = False
     folder.mkdir(exist_ok=True)
     with Store(machine_sources(), "newest") as store, ThreadPoolExecutor(4) as pool:
-        for project in projects or table("families")["catalogued"]:
+        for project in projects or families_table().catalogued:
             if project.startswith("conda:"):
                 name, files = project, _conda(store, project.removeprefix("conda:"))
             else:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from cudalock.core.findings import Finding, bad_input, by_severity
 from cudalock.cuda.audit import find_problems, fold_libraries
 from cudalock.cuda.evidence import Evidence
-from cudalock.cuda.tables import table
+from cudalock.cuda.families import families_table
 from cudalock.cuda.target import Target
 from cudalock.cuda.values import PythonVersion
 from cudalock.evidence.distribution import Distribution
@@ -142,7 +142,7 @@ def _distribution(
 
 
 def _through_mirror(url: str, options: Options) -> str:
-    usual, mirror = table("families")["torch-index"]["url"], torch_index_root(options)
+    usual, mirror = families_table().torch_index.url, torch_index_root(options)
     if not url.startswith(f"{usual}/"):
         return url
     if mirror is None:

@@ -4,66 +4,90 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cache
 
+from msgspec import field
 from packaging.specifiers import SpecifierSet
 
 from cudalock.cuda.kernels import is_integrated
-from cudalock.cuda.tables import table
+from cudalock.cuda.tables import CapabilityText, Row, VersionText, load_table
 from cudalock.cuda.target import Gpu
 from cudalock.cuda.toolkits import first_toolkit
 from cudalock.cuda.values import Capability, CudaVersion
 
 ADD_NVCC = "add `nvcc` to cudalock's input, and build under `cudalock run`"
-_USUAL_JOB_MEMORY = 3
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Recipe:
-    """The fields are described in the table."""
+class Recipe(Row, frozen=True):
+    """What some source packages need in order to build. The defaults serve all others."""
 
+    names: str = ""
     torch: bool = False
-    lowest: Capability | None = None
+    lowest: CapabilityText | None = None
     usual: SpecifierSet = field(default_factory=SpecifierSet)
-    build_requires: Sequence[str] = ()
-    switches: Mapping[str, str] = field(default_factory=dict)
-    gpu_switches: Mapping[str, str] = field(default_factory=dict)
-    job_memory: int = _USUAL_JOB_MEMORY
+    build_requires: tuple[str, ...] = ()
+    switches: Mapping[str, str] = {}
+    gpu_switches: Mapping[str, str] = {}
+    job_memory: int = 3
+
+
+class GccMajors(Row, frozen=True):
+    """The newest gcc that a CUDA release accepts, and the one to lock for it."""
+
+    newest: int
+    locked: int
+
+
+class BuildingTable(Row, frozen=True):
+    """data/building.toml."""
+
+    wheels_from: int
+    conda_from: int
+    wheels: tuple[str, ...]
+    conda: tuple[str, ...]
+    conda_headers: tuple[str, ...]
+    conda_library_headers: dict[str, VersionText]
+    conda_requests: tuple[str, ...]
+    newest_sysroot: VersionText
+    gcc: dict[VersionText, GccMajors]
+    backends_add: dict[str, tuple[str, ...]]
+    cxx_standards: dict[str, str]
+    headers: dict[str, str]
+    source: tuple[Recipe, ...]
+
+
+@cache
+def building_table() -> BuildingTable:
+    """Load data/building.toml."""
+    return load_table("building", BuildingTable)
 
 
 @cache
 def recipe_of(name: str) -> Recipe | None:
-    row = next((r for r in table("building")["source"] if re.fullmatch(r["names"], name)), None)
-    if row is None:
-        return None
-    return Recipe(
-        torch=row.get("torch", False),
-        lowest=Capability.parse(row["lowest"]) if "lowest" in row else None,
-        usual=SpecifierSet(row.get("usual", ""), prereleases=True),
-        build_requires=row.get("build-requires", ()),
-        switches=row.get("switches", {}),
-        gpu_switches=row.get("gpu-switches", {}),
-        job_memory=row.get("job-memory", _USUAL_JOB_MEMORY),
-    )
+    """Return the row for a normalised package name."""
+    return next((row for row in building_table().source if re.fullmatch(row.names, name)), None)
 
 
-def gcc_for(cuda: CudaVersion, which: str) -> int:
-    """The `newest` major that a release accepts, or the one that is `locked` for it."""
-    rows = table("building")["gcc"]
-    reached = [rows[key] for key in rows if CudaVersion.parse(key).earliest <= cuda.earliest]
-    return int((reached or list(rows.values())[:1])[-1][which])
+def gcc_for(cuda: CudaVersion) -> GccMajors:
+    """Return the gcc majors for a release. One older than the table has those of its first row."""
+    rows = building_table().gcc
+    for since, majors in reversed(rows.items()):
+        if CudaVersion.parse(since).earliest <= cuda.earliest:
+            return majors
+    return next(iter(rows.values()))
 
 
 def compiled_for(gpus: Sequence[Gpu], cuda: CudaVersion) -> list[Capability]:
-    """Each GPU's architecture; or an earlier one that runs on it, if this nvcc lacks its own."""
+    """Return each GPU's architecture, or an earlier one that runs on it if this nvcc lacks it."""
+    return sorted({_nearest_known(gpu.capability, cuda) for gpu in gpus})
 
-    def nearest(chip: Capability) -> Capability:
-        earlier = (Capability(chip.major, minor) for minor in range(chip.minor, -1, -1))
-        usable = (each for each in earlier if each == chip or not is_integrated(each))
-        known = (
-            c for c in usable if (row := first_toolkit(c)) and row.cuda.earliest <= cuda.earliest
-        )
-        return next(known, chip)
 
-    return sorted({nearest(gpu.capability) for gpu in gpus})
+def _nearest_known(chip: Capability, cuda: CudaVersion) -> Capability:
+    for minor in range(chip.minor, -1, -1):
+        earlier = Capability(chip.major, minor)
+        if earlier != chip and is_integrated(earlier):
+            continue
+        toolkit = first_toolkit(earlier)
+        if toolkit and toolkit.cuda.earliest <= cuda.earliest:
+            return earlier
+    return chip

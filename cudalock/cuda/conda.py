@@ -3,67 +3,141 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
-from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from cudalock.cuda.families import Family, family_from_row, library_family
+from cudalock.cuda.families import Family, FamilyRole, library_family
 from cudalock.cuda.libraries import Component, components
-from cudalock.cuda.tables import table
+from cudalock.cuda.tables import Row, load_table
+
+
+class CondaRow(Family, frozen=True, kw_only=True):
+    """A family of conda's packages. One that holds a library has its role from that."""
+
+    role: FamilyRole = "library"
+    carries: tuple[str, ...] = ()
+    headers: str | None = None
+    cpu_group: str | None = None
+    cpu_is_usual: bool = False
+    makes_ptx: bool = False
+    one_build: SpecifierSet | None = None
+    any_line: bool = False
+    read: bool = True
+    read_unless: str | None = None
+    sass: Mapping[str, str] = {}
+
+
+class CondaBound(Row, frozen=True):
+    """A limit that some builds put on another package, and that their records lack."""
+
+    package: Requirement
+    requires: Requirement
+    code: str
+    builds: str = ".*"
+
+
+class OldChannels(Row, frozen=True):
+    """The channels that most old projects name, and what their packages mean without them."""
+
+    names: str
+    builds: str
+    left_out: str
+    renamed: dict[str, str]
+    sass: dict[str, str]
+
+
+class CondaTable(Row, frozen=True):
+    """data/conda.toml."""
+
+    default_channel: str
+    parts: dict[str, tuple[str, ...]]
+    defaults: list[str]
+    cuda_markers: tuple[str, ...]
+    split_from: int
+    toolkit_parts: dict[str, tuple[str, ...]]
+    own_channel: dict[str, tuple[str, ...]]
+    old_abi_builds: str
+    companions: tuple[str, ...]
+    cxx11_wheels: SpecifierSet
+    old_channels: OldChannels
+    cpu_names: dict[str, str]
+    family: tuple[CondaRow, ...]
+    bound: tuple[CondaBound, ...]
+
+
+class CondaNamesTable(Row, frozen=True):
+    """data/conda-names.toml."""
+
+    native: str
+    pypi: dict[str, tuple[str, ...]]
+    conda: dict[str, str]
+
+
+_NO_ROW = CondaRow(names="")
 
 
 @cache
-def conda_row(name: str) -> dict[str, Any]:
-    """A package's row of the table; empty if it has none."""
-    return next((row for row in table("conda")["family"] if re.fullmatch(row["names"], name)), {})
+def conda_table() -> CondaTable:
+    """Load data/conda.toml."""
+    return load_table("conda", CondaTable)
+
+
+@cache
+def conda_names_table() -> CondaNamesTable:
+    """Load data/conda-names.toml."""
+    return load_table("conda-names", CondaNamesTable)
+
+
+@cache
+def conda_row(name: str) -> CondaRow:
+    """Return a package's row of the table, or a row of defaults if it has none."""
+    return next((row for row in conda_table().family if re.fullmatch(row.names, name)), _NO_ROW)
 
 
 @cache
 def conda_family_of(name: str) -> Family | None:
+    """Return the family of a conda package, or None if it has no row."""
     row = conda_row(name)
-    if "component" in row:
-        return replace(library_family(components()[row["component"]]), witness=())
-    return family_from_row(row) if row else None
+    if row is _NO_ROW:
+        return None
+    return library_family(row.component) if row.component else row
 
 
 def components_in(name: str) -> list[Component]:
+    """Return the libraries of NVIDIA's that a package holds."""
     row = conda_row(name)
-    names = [row["component"]] if "component" in row else row.get("carries", [])
-    return [components()[each] for each in names]
+    if row.component:
+        return [row.component]
+    return [components()[library] for library in row.carries]
 
 
 def package_of(component: Component, major: int) -> str | None:
-    """The package that has a library on a CUDA line."""
-    for row in table("conda")["family"]:
-        whole = major < table("conda")["split-from"] and component.in_toolkit
-        if component.name in (row.get("carries", ()) if whole else [row.get("component")]):
-            return str(row["names"].partition("|")[0])
+    """Return the package that has a library on a CUDA line."""
+    in_cudatoolkit = component.in_toolkit and not is_split(major)
+    for row in conda_table().family:
+        held = row.carries if in_cudatoolkit else [row.component_name]
+        if component.name in held:
+            return row.names.partition("|")[0]
     return None
 
 
 def conda_bounds(name: str, version: str, build: str) -> list[tuple[Requirement, str]]:
-    """What a build needs and does not declare, each with the code of its finding."""
-    rows = (
-        (Requirement(row["package"]), row)
-        for row in table("conda")["bound"]
-        if name in row["package"]
-    )
+    """Return what a build needs and does not declare, each with the code of its finding."""
     return [
-        (Requirement(row["requires"]), row["code"])
-        for package, row in rows
-        if package.name == name
-        and allows(package.specifier, version)
-        and re.fullmatch(row.get("builds", ".*"), build)
+        (row.requires, row.code)
+        for row in conda_table().bound
+        if row.package.name == name
+        and allows(row.package.specifier, version)
+        and re.fullmatch(row.builds, build)
     ]
 
 
 def allows(specifier: SpecifierSet, version: str) -> bool:
-    """A conda version that Python's rules cannot read is given the benefit of the doubt."""
+    """Tell whether a version is in a range. One that only conda can read counts as in it."""
     try:
         return specifier.contains(Version(version), prereleases=True)
     except InvalidVersion:
@@ -73,7 +147,7 @@ def allows(specifier: SpecifierSet, version: str) -> bool:
 def pypi_names(name: str) -> list[str]:
     """What a conda package of Python code is called on PyPI."""
     usual = re.sub(r"[-_.]+", "-", name).removesuffix("-base")
-    return list(table("conda-names")["pypi"].get(name, [usual]))
+    return list(conda_names_table().pypi.get(name, [usual]))
 
 
 def abi_flag_of(python_build: str) -> str:
@@ -88,25 +162,24 @@ def is_native(name: str) -> bool:
 
 @cache
 def _natives() -> frozenset[str]:
-    return frozenset(table("conda-names")["native"].split())
+    return frozenset(conda_names_table().native.split())
 
 
 def conda_name(pypi_name: str) -> str:
     """The conda package that people mean by a normalised PyPI name."""
-    names = table("conda-names")
-    if chosen := names["conda"].get(pypi_name):
-        return str(chosen)
+    if chosen := conda_names_table().conda.get(pypi_name):
+        return chosen
     return re.sub(r"^cupy-cuda[0-9]+x?$", "cupy", pypi_name)
 
 
 def is_split(major: int | None) -> bool:
     """Does conda have this CUDA's toolkit in parts, and not as the one package cudatoolkit?"""
-    return major is not None and major >= table("conda")["split-from"]
+    return major is not None and major >= conda_table().split_from
 
 
 def cuda_markers() -> list[str]:
     """The packages that tie a build to a CUDA release."""
-    return list(table("conda")["cuda-markers"])
+    return list(conda_table().cuda_markers)
 
 
 def may_stray(name: str, present: Collection[str]) -> bool:
@@ -115,13 +188,13 @@ def may_stray(name: str, present: Collection[str]) -> bool:
     pytorch-cuda pins what torch loads by major. The nvidia channel gives the newest of all else.
     """
     row = conda_row(name)
-    is_loose = row.get("any-line") or (row.get("role") == "bindings" and name != "pytorch-cuda")
-    return bool(is_loose) and "pytorch-cuda" in present
+    is_loose = row.any_line or (row.role == "bindings" and name != "pytorch-cuda")
+    return is_loose and "pytorch-cuda" in present
 
 
 def is_old_channel(channel: str) -> bool:
     """Is it `pytorch`, `nvidia` or `defaults`, by name or by address?"""
-    return re.fullmatch(table("conda")["old-channels"]["names"], channel) is not None
+    return re.fullmatch(conda_table().old_channels.names, channel) is not None
 
 
 def is_plumbing(name: str) -> bool:
@@ -131,10 +204,10 @@ def is_plumbing(name: str) -> bool:
 
 def companions_of(names: Collection[str]) -> list[str]:
     """The packages that have to come from conda if their framework, among `names`, does."""
-    return list(table("conda")["companions"]) if "pytorch" in names else []
+    return list(conda_table().companions) if "pytorch" in names else []
 
 
 def with_parts(names: Iterable[str]) -> list[str]:
     """Some packages, each with those that hold its code."""
-    parts = table("conda")["parts"]
-    return [each for name in names for each in (name, *parts.get(name, ()))]
+    parts = conda_table().parts
+    return [part for name in names for part in (name, *parts.get(name, ()))]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudalock.cuda.conda import allows, may_stray
+from cudalock.cuda.conda import allows, conda_table, may_stray
 from cudalock.cuda.evidence import Evidence, Variant
 from cudalock.cuda.families import bounds_of
 from cudalock.cuda.fit import fit
@@ -20,7 +20,6 @@ from cudalock.cuda.libraries import (
     soname_version,
 )
 from cudalock.cuda.library_names import as_on_windows
-from cudalock.cuda.tables import table
 from cudalock.cuda.target import Target, is_windows
 from cudalock.cuda.values import CudaVersion
 
@@ -58,7 +57,7 @@ class Demand:
         if None not in (self.cxx11_abi, build.cxx11_abi) and self.cxx11_abi != build.cxx11_abi:
             return f"has the {_abi(build.cxx11_abi)}"
         if self.like_pypi and build.conda and build.cxx11_abi is not None:
-            on_pypi = allows(SpecifierSet(table("conda")["cxx11-wheels"]), build.version)
+            on_pypi = allows(conda_table().cxx11_wheels, build.version)
             return None if build.cxx11_abi == on_pypi else f"has the {_abi(build.cxx11_abi)}"
         return None
 
@@ -206,7 +205,7 @@ def _libraries(build: Evidence, target: Target) -> Iterator[Demand]:
 def _jit_link(build: Evidence) -> Iterator[Demand]:
     family = build.family
     since = family.component.jit_links if family and family.component else None
-    if not since or not build.cuda or build.cuda.latest < since.earliest:
+    if not since or not build.cuda or build.cuda.latest < CudaVersion.parse(since).earliest:
         return
     if name := components()["nvjitlink"].wheel_name(build.cuda.major):
         specifier = SpecifierSet(f">={build.cuda},<{build.cuda.major + 1}")

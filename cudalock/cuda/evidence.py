@@ -180,7 +180,7 @@ class Evidence:
     def family(self) -> Family | None:
         """Its row in the table of GPU packages."""
         if self.is_backend:
-            return Family(role="feature", feature=f"kernels of {self.name}")
+            return Family(names=self.name, role="feature", feature=f"kernels of {self.name}")
         return conda_family_of(self.name) if self.conda else family_of(self.name)
 
     @property

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from packaging.specifiers import SpecifierSet
+
 from cudalock.core.findings import Finding, by_severity
 from cudalock.cuda import compat, toolkits
 from cudalock.cuda.building import recipe_of
@@ -85,11 +87,10 @@ def relies_on_ptx(build: Evidence, gpu: Gpu) -> bool:
 
 
 def lowest_gpu(build: Evidence) -> Capability | None:
-    """From the tables, for packages whose files do not tell."""
+    """Return the oldest GPU that the tables give for a build whose files do not tell."""
     recipe = recipe_of(build.name)
-    if recipe and allows(recipe.usual, build.version):
-        return recipe.lowest
-    return build.family.lowest if build.family else None
+    row = recipe if recipe and allows(recipe.usual, build.version) else build.family
+    return Capability.parse(row.lowest) if row and row.lowest else None
 
 
 def _unknown(build: Evidence) -> Finding | None:
@@ -204,8 +205,9 @@ def _support(build: Evidence, gpu: Gpu) -> Finding | None:
         message = f"{build} needs {lowest.sm} or newer, not the {gpu}"
         return Finding("gpu-too-old", "error", message)
     if family:
-        for releases, highest in family.highest:
-            if gpu.capability > highest and releases.contains(build.version, prereleases=True):
+        for releases, capability in family.highest.items():
+            highest = Capability.parse(capability)
+            if gpu.capability > highest and allows(SpecifierSet(releases), build.version):
                 message = f"{build} compiles for {highest.sm} at most, not for the {gpu}"
                 return Finding("gpu-too-new", "error", message)
     if build.cuda and not build.sass:

@@ -2,19 +2,58 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from dataclasses import dataclass
 from functools import cache
 
-from cudalock.cuda.tables import table
+from msgspec import field
+
+from cudalock.cuda.tables import CapabilityText, Row, VersionText, load_table
 from cudalock.cuda.target import Gpu
-from cudalock.cuda.toolkits import first_toolkit, toolkits
+from cudalock.cuda.toolkits import Toolkit, first_toolkit, toolkits
 from cudalock.cuda.values import Capability, DriverVersion
+
+
+class GenerationRow(Row, frozen=True):
+    """A `Generation` as the table writes it."""
+
+    name: str
+    first: CapabilityText = field(name="from")
+    last_driver: VersionText | None = None
+    in_grid: bool = True
+
+
+class VirtualNames(Row, frozen=True):
+    """Regular expressions for what a virtual GPU's name adds to its card's."""
+
+    profile: str
+    board: str
+
+
+class GpusTable(Row, frozen=True):
+    """data/gpus.toml."""
+
+    noise: tuple[str, ...]
+    integrated: frozenset[CapabilityText]
+    arm_only: str
+    without_compat: str
+    virtual: VirtualNames
+    integrated_joins: dict[CapabilityText, VersionText]
+    renamed: dict[CapabilityText, CapabilityText]
+    generation: tuple[GenerationRow, ...]
+    cards: dict[CapabilityText, tuple[str, ...]]
+
+
+@cache
+def gpus_table() -> GpusTable:
+    """Load data/gpus.toml."""
+    return load_table("gpus", GpusTable)
 
 
 @dataclass(frozen=True, slots=True)
 class Generation:
+    """A generation of GPUs, such as Hopper."""
+
     name: str
     first: Capability
     last_driver: DriverVersion | None
@@ -23,36 +62,48 @@ class Generation:
 
 @cache
 def generations() -> tuple[Generation, ...]:
+    """Return the known generations, oldest first."""
     return tuple(
         Generation(
-            row["name"],
-            Capability.parse(row["from"]),
-            DriverVersion.parse(row["last-driver"]) if "last-driver" in row else None,
-            row.get("in-grid", True),
+            row.name,
+            Capability.parse(row.first),
+            DriverVersion.parse(row.last_driver) if row.last_driver else None,
+            row.in_grid,
         )
-        for row in table("gpus")["generation"]
+        for row in gpus_table().generation
     )
 
 
 def generation_of(capability: Capability) -> Generation | None:
-    """None for a major that is newer than the table."""
-    same_major = [g for g in generations() if g.first.major == capability.major]
-    return next((g for g in reversed(same_major) if g.first <= capability), None)
+    """Return a chip's generation, or None for a major that is newer than the table."""
+    for generation in reversed(generations()):
+        if generation.first.major == capability.major and generation.first <= capability:
+            return generation
+    return None
+
+
+def first_toolkit_of_generation(gpu: Gpu) -> Toolkit | None:
+    """Return the first CUDA release that knows a GPU's generation."""
+    generation = generation_of(gpu.capability)
+    return first_toolkit(generation.first) if generation else None
 
 
 def newest_driver(capability: Capability) -> DriverVersion:
+    """Return the newest known driver branch that drives a chip."""
     generation = generation_of(capability)
-    last = generation.last_driver if generation else None
-    return last or DriverVersion.parse(str(toolkits()[-1].driver.branch))
+    if generation and generation.last_driver:
+        return generation.last_driver
+    return DriverVersion.parse(str(toolkits()[-1].driver.branch))
 
 
 def is_listed(capability: Capability) -> bool:
     """Is there a card with this capability?"""
-    return str(capability) in table("gpus")["cards"]
+    return str(capability) in gpus_table().cards
 
 
 def is_arm_only(gpu: Gpu) -> bool:
-    pattern = table("gpus")["arm-only"]
+    """Tell whether a GPU comes only with an Arm processor."""
+    pattern = gpus_table().arm_only
     return any(
         re.search(rf"(^| )({pattern})($| )", text) for text in (gpu.name, str(gpu.capability))
     )
@@ -67,8 +118,9 @@ def parse_gpu(text: str) -> Gpu:
         return min(matches, key=lambda card: len(card.name))
     if matches:
         raise ValueError(f"the GPU {text!r} is ambiguous: it could be {_listed(matches)}")
-    near = f"; similar names are {_listed(close)}" if (close := _similar(text)) else ""
-    raise ValueError(f"the GPU {text!r} is not known{near}")
+    if similar := _similar(text):
+        raise ValueError(f"the GPU {text!r} is not known; similar names are {_listed(similar)}")
+    raise ValueError(f"the GPU {text!r} is not known")
 
 
 def _cards_named(text: str) -> list[Gpu]:
@@ -80,8 +132,8 @@ def _cards_named(text: str) -> list[Gpu]:
 
 def _cards_of_virtual_gpu(text: str) -> list[Gpu]:
     """The cards that a name such as H100XM-1-10C can be a share of."""
-    virtual = table("gpus")["virtual"]
-    name, found = re.subn(f"({virtual['board']})?{virtual['profile']}$", "", text.strip().lower())
+    virtual = gpus_table().virtual
+    name, found = re.subn(f"({virtual.board})?{virtual.profile}$", "", text.strip().lower())
     # With no number left, what went was the model: GT-730 is no share of a "GT".
     if not found or not re.search(r"[0-9]", name):
         return []
@@ -103,7 +155,7 @@ def _parse_capability(text: str) -> Capability | None:
 def _cards() -> tuple[Gpu, ...]:
     return tuple(
         Gpu(name, Capability.parse(capability))
-        for capability, names in table("gpus")["cards"].items()
+        for capability, names in gpus_table().cards.items()
         for name in names
     )
 
@@ -113,8 +165,8 @@ def _words(name: str) -> tuple[str, ...]:
     # A MIG slice is named after its card: "A100-SXM4-40GB MIG 1g.5gb".
     name = re.sub(r"\bmig\b.*|^grid (?!k)", "", name.strip().lower())
     name = re.sub(r"max[ -]q|(?<![0-9])[0-9]+ gb\b|super$", " ", name)
-    noise = "|".join(table("gpus")["noise"])
-    return tuple(w for w in re.findall(r"[a-z0-9]+", name) if not re.fullmatch(noise, w))
+    noise = "|".join(gpus_table().noise)
+    return tuple(word for word in re.findall(r"[a-z0-9]+", name) if not re.fullmatch(noise, word))
 
 
 def _key(name: str) -> str:
@@ -129,6 +181,8 @@ def _short_names(name: str) -> set[str]:
 
 
 def _similar(text: str) -> list[Gpu]:
+    import difflib  # only a misspelt name needs it
+
     by_key = {_key(card.name): card for card in _cards()}
     close = difflib.get_close_matches(_key(text), by_key, n=4, cutoff=0.6)
     return [by_key[key] for key in close]

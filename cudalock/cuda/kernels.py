@@ -4,27 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cudalock.cuda.tables import table
+from cudalock.cuda.gpus import gpus_table
 from cudalock.cuda.values import Arch, Capability, CudaVersion
 
 
 def _chip(capability: Capability) -> Capability:
-    renamed = table("gpus")["renamed"].get(str(capability))
+    renamed = gpus_table().renamed.get(str(capability))
     return Capability.parse(renamed) if renamed else capability
 
 
 def is_integrated(capability: Capability) -> bool:
-    return str(capability) in table("gpus")["integrated"]
+    """Tell whether a chip is a Jetson's, which needs machine code of its own."""
+    return str(capability) in gpus_table().integrated
 
 
 def sass_runs(arch: Arch, gpu: Capability, cuda: CudaVersion | None) -> bool:
-    built, gpu = _chip(arch.capability), _chip(gpu)
+    """Tell whether machine code that this CUDA release compiled runs on a GPU."""
+    built = _chip(arch.capability)
+    gpu = _chip(gpu)
     if built == gpu:
         return True
     if arch.suffix == "a" or is_integrated(built):
         return False
     if is_integrated(gpu):
-        joins = table("gpus")["integrated-joins"].get(str(gpu))
+        joins = gpus_table().integrated_joins.get(str(gpu))
         if not (joins and cuda and cuda.earliest >= CudaVersion.parse(joins).earliest):
             return False
     return built.major == gpu.major and built.minor <= gpu.minor

@@ -3,123 +3,140 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from collections.abc import Iterator, Mapping
+from functools import cache, cached_property
+from typing import Literal
 
 from packaging.version import Version
 
 from cudalock.cuda.library_names import as_on_linux
-from cudalock.cuda.tables import table
-from cudalock.cuda.values import Capability, CudaVersion
+from cudalock.cuda.tables import CapabilityText, Row, VersionText, load_table
+from cudalock.cuda.values import CudaVersion
 
 # Wheel repair tools put a hash in a bundled library's name: libcudart-80664282.so.10.2.
 _SONAME = re.compile(r"(lib[\w-]+?)(?:[-.][0-9a-f]{8})*(?:\.alt)?\.so((?:\.[0-9]+)*)")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class Component:
-    """One library. The fields are described in the table."""
+class Component(Row, frozen=True, dict=True):
+    """One of NVIDIA's libraries."""
 
     name: str
     title: str
     files: tuple[str, ...]
     wheel: str
-    suffixed: bool
-    sonames: tuple[tuple[CudaVersion, str], ...]
-    in_toolkit: bool
-    releases: tuple[tuple[CudaVersion, Version], ...]
-    kernels: bool
-    witness: tuple[str, ...]
-    feature: str
-    lowest: Capability | None
-    jit_links: CudaVersion | None
+    suffixed: bool = False
+    sonames: Mapping[VersionText, str] = {}
+    releases: dict[VersionText, Version] | Literal["same"] | None = None
+    kernels: bool = False
+    witness: tuple[str, ...] = ()
+    feature: str = ""
+    lowest: CapabilityText | None = None
+    jit_links: VersionText | None = None
+
+    @property
+    def in_toolkit(self) -> bool:
+        """Whether it is released with CUDA."""
+        return self.releases is not None
+
+    @cached_property
+    def first_versions(self) -> dict[CudaVersion, Version]:
+        """Its first version in each toolkit; empty if it has no numbers of its own there."""
+        if not isinstance(self.releases, dict):
+            return {}
+        return {CudaVersion.parse(cuda): first for cuda, first in self.releases.items()}
 
     def wheel_name(self, major: int) -> str | None:
-        """None for a CUDA line from before there were wheels."""
+        """Return its wheel on a CUDA line, or None for a line from before there were wheels."""
         if major < first_wheels().major:
             return None
-        bare = major >= table("libraries")["unsuffixed-from"] and not self.suffixed
-        return self.wheel if bare else f"{self.wheel}-cu{major}"
+        if major >= libraries_table().unsuffixed_from and not self.suffixed:
+            return self.wheel
+        return f"{self.wheel}-cu{major}"
 
     def soname(self, cuda: CudaVersion) -> str | None:
-        """The main file's soname in a release; None where CUDA's version does not decide it."""
-        patterns = [pattern for since, pattern in self.sonames if since.earliest <= cuda.latest]
-        if not patterns:
-            return None
-        number = patterns[-1].replace("X", str(cuda.major)).replace("Y", str(cuda.minor or 0))
-        return f"{self.files[0]}.so.{number}"
+        """Return the main file's soname in a release; None where CUDA does not decide it."""
+        for since, pattern in reversed(list(self.sonames.items())):
+            if CudaVersion.parse(since).earliest <= cuda.latest:
+                number = pattern.replace("X", str(cuda.major)).replace("Y", str(cuda.minor or 0))
+                return f"{self.files[0]}.so.{number}"
+        return None
 
     def cuda_of_version(self, version: Version) -> CudaVersion | None:
-        """The toolkit of a conda package, whose name does not tell the line."""
-        if self.in_toolkit and not self.releases:
+        """Return the toolkit of a conda package, whose name does not tell the line."""
+        if self.releases == "same":
             return CudaVersion(version.major, version.minor)
-        rows = [cuda for cuda, first in self.releases if first.release <= version.release]
-        return rows[-1] if rows else None
+        return next(self._toolkits_up_to(version), None)
 
     def cuda_of_wheel(self, name: str, version: Version) -> CudaVersion:
-        """The toolkit that a wheel belongs to. One newer than the table counts as its last."""
+        """Return the toolkit of a wheel. One newer than the table counts as its last."""
         suffix = re.search(r"-cu([0-9]+)$", name)
         line = int(suffix[1]) if suffix else None
-        if self.in_toolkit and not self.releases and line in (None, version.major):
+        if self.releases == "same" and line in (None, version.major):
             return CudaVersion(version.major, version.minor)
-        unsuffixed = table("libraries")["unsuffixed-from"]
-        rows = [
-            (cuda, first)
-            for cuda, first in self.releases
-            if (cuda.major == line if line else cuda.major >= unsuffixed)
-            and first.release <= version.release
-        ]
-        if rows and (line or rows[-1][1].major == version.major):
-            return rows[-1][0]
-        if rows:  # the component's major has moved on, as it does with each CUDA major
-            return CudaVersion(rows[-1][0].major + version.major - rows[-1][1].major)
-        return CudaVersion(line or max(unsuffixed, version.major))
+        earlier = self._toolkits_up_to(version)
+        if line:
+            return next((cuda for cuda in earlier if cuda.major == line), CudaVersion(line))
+        unsuffixed = libraries_table().unsuffixed_from
+        cuda = next((cuda for cuda in earlier if cuda.major >= unsuffixed), None)
+        if cuda is None:
+            return CudaVersion(max(unsuffixed, version.major))
+        # The component's major moves on with each CUDA major.
+        majors_ahead = version.major - self.first_versions[cuda].major
+        return CudaVersion(cuda.major + majors_ahead) if majors_ahead else cuda
+
+    def _toolkits_up_to(self, version: Version) -> Iterator[CudaVersion]:
+        """Yield the toolkits that began with this version or an earlier one, newest first."""
+        for cuda, first in reversed(self.first_versions.items()):
+            if first.release <= version.release:
+                yield cuda
+
+
+class LibrariesTable(Row, frozen=True):
+    """data/libraries.toml."""
+
+    first_wheels: VersionText
+    unsuffixed_from: int
+    runtime: tuple[str, ...]
+    driver: str
+    component: tuple[Component, ...]
+
+
+@cache
+def libraries_table() -> LibrariesTable:
+    """Load data/libraries.toml."""
+    return load_table("libraries", LibrariesTable)
 
 
 @cache
 def components() -> dict[str, Component]:
-    return {row["name"]: _component(row) for row in table("libraries")["component"]}
-
-
-def _component(row: dict[str, Any]) -> Component:
-    releases = row["releases"] if isinstance(row.get("releases"), dict) else {}
-    return Component(
-        name=row["name"],
-        title=row["title"],
-        files=tuple(row["files"]),
-        wheel=row["wheel"],
-        suffixed=row.get("suffixed", False),
-        sonames=tuple((CudaVersion.parse(k), v) for k, v in row.get("sonames", {}).items()),
-        in_toolkit="releases" in row,
-        releases=tuple((CudaVersion.parse(k), Version(v)) for k, v in releases.items()),
-        kernels=row.get("kernels", False),
-        witness=tuple(row.get("witness", ())),
-        feature=row.get("feature", ""),
-        lowest=Capability.parse(row["lowest"]) if "lowest" in row else None,
-        jit_links=CudaVersion.parse(row["jit-links"]) if "jit-links" in row else None,
-    )
+    """Return the libraries by name."""
+    return {component.name: component for component in libraries_table().component}
 
 
 def first_wheels() -> CudaVersion:
-    return CudaVersion.parse(table("libraries")["first-wheels"])
+    """Return the first CUDA release whose libraries came as wheels."""
+    return CudaVersion.parse(libraries_table().first_wheels)
 
 
 def runtime_components() -> list[Component]:
-    return [components()[name] for name in table("libraries")["runtime"]]
+    """Return the libraries that a request for `cuda` installs."""
+    return [components()[name] for name in libraries_table().runtime]
 
 
 @cache
 def component_of_wheel(name: str) -> Component | None:
+    """Return the library that a wheel holds, on any CUDA line."""
     stem = re.sub(r"-cu[0-9]+$", "", name)
-    return next((each for each in components().values() if each.wheel == stem), None)
+    return next((library for library in components().values() if library.wheel == stem), None)
 
 
 @cache
 def component_of(soname: str) -> Component | None:
-    """The library that a file name belongs to, with or without a bundler's hash in it."""
+    """Return the library that a file name belongs to, with or without a bundler's hash in it."""
     match = _SONAME.fullmatch(as_on_linux(soname))
-    return next((c for c in components().values() if match and match[1] in c.files), None)
+    if match is None:
+        return None
+    return next((library for library in components().values() if match[1] in library.files), None)
 
 
 def plain_soname(filename: str) -> str:
@@ -134,5 +151,6 @@ def soname_version(soname: str) -> str:
 
 
 def is_driver_library(soname: str) -> bool:
+    """Tell whether a library comes with the driver, and never with a package."""
     match = _SONAME.fullmatch(as_on_linux(soname))
-    return bool(match and re.fullmatch(table("libraries")["driver"], match[1]))
+    return bool(match and re.fullmatch(libraries_table().driver, match[1]))

@@ -29,7 +29,7 @@ def lowest_driver(
         if build.cuda:
             floor = toolkits.minimum_driver(build.cuda, windows=is_windows(target.platform))
             minimums.append(floor or target.driver.version)
-        if build.conda and conda_row(build.name).get("makes-ptx") and toolkit:
+        if build.conda and conda_row(build.name).makes_ptx and toolkit:
             minimums.append(toolkits.paired_driver(toolkit) or target.driver.version)
         writer = build.ptx_cuda or build.cuda
         if writer and any(relies_on_ptx(build, gpu) for gpu in target.gpus):

@@ -5,15 +5,58 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
-from cudalock.cuda.tables import table
+from cudalock.cuda.tables import CapabilityText, Row, VersionText, load_table
 from cudalock.cuda.target import Driver
 from cudalock.cuda.values import Capability, CudaVersion, DriverVersion
 
 FIRST_COMPATIBLE_MAJOR = 11  # from here on, a driver runs every toolkit of its major
 
 
+class ToolkitRow(Row, frozen=True):
+    """A `Toolkit` as the table writes it."""
+
+    cuda: VersionText
+    driver: VersionText
+    lowest: CapabilityText
+    ptx: VersionText
+    adds: tuple[CapabilityText, ...] = ()
+
+
+class IrregularBranch(Row, frozen=True):
+    """A driver branch whose builds are not numbered by the usual rule."""
+
+    branch: int
+    last: int
+
+
+class CompatRow(Row, frozen=True):
+    """A release of cuda-compat as the table writes it."""
+
+    branch: int
+    cuda: VersionText
+    hosts: tuple[int, ...]
+
+
+class ToolkitsTable(Row, frozen=True):
+    """data/toolkits.toml."""
+
+    toolkit: tuple[ToolkitRow, ...]
+    irregular_branch: tuple[IrregularBranch, ...]
+    compat: tuple[CompatRow, ...]
+    floor: dict[VersionText, VersionText]
+    windows_floor: dict[VersionText, VersionText]
+
+
+@cache
+def toolkits_table() -> ToolkitsTable:
+    """Load data/toolkits.toml."""
+    return load_table("toolkits", ToolkitsTable)
+
+
 @dataclass(frozen=True, slots=True)
 class Toolkit:
+    """A CUDA release, with its driver and the GPUs that it knows."""
+
     cuda: CudaVersion
     driver: DriverVersion
     lowest: Capability
@@ -23,15 +66,16 @@ class Toolkit:
 
 @cache
 def toolkits() -> tuple[Toolkit, ...]:
+    """Return the known CUDA releases, oldest first."""
     return tuple(
         Toolkit(
-            CudaVersion.parse(row["cuda"]),
-            DriverVersion.parse(row["driver"]),
-            Capability.parse(row["lowest"]),
-            tuple(map(Capability.parse, row.get("adds", ()))),
-            tuple(map(int, row["ptx"].split("."))),
+            CudaVersion.parse(row.cuda),
+            DriverVersion.parse(row.driver),
+            Capability.parse(row.lowest),
+            tuple(map(Capability.parse, row.adds)),
+            tuple(map(int, row.ptx.split("."))),
         )
-        for row in table("toolkits")["toolkit"]
+        for row in toolkits_table().toolkit
     )
 
 
@@ -56,18 +100,19 @@ def paired_driver(cuda: CudaVersion) -> DriverVersion | None:
 
 def minimum_driver(cuda: CudaVersion, *, windows: bool = False) -> DriverVersion | None:
     """The oldest driver that runs a release's machine code; None if newer than the table."""
-    if windows and (own := table("toolkits")["windows-floor"].get(str(cuda))):
+    if windows and (own := toolkits_table().windows_floor.get(str(cuda))):
         return DriverVersion.parse(own)
     if cuda.major < FIRST_COMPATIBLE_MAJOR:
         return paired_driver(cuda)
-    floors = table("toolkits")["floor"]
+    floors = toolkits_table().floor
     if windows:
-        floors = floors | table("toolkits")["windows-floor"]
+        floors = floors | toolkits_table().windows_floor
     floor = floors.get(str(cuda.major))
     return DriverVersion.parse(floor) if floor else None
 
 
 def runs_machine_code(driver: Driver, cuda: CudaVersion, *, windows: bool = False) -> bool:
+    """Tell whether a driver loads the machine code that a release compiles."""
     if driver.cuda.earliest >= cuda.earliest:
         return True
     if cuda.major < FIRST_COMPATIBLE_MAJOR or driver.cuda.major < cuda.major:

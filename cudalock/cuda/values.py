@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
-
-from cudalock.cuda.tables import table
 
 
 class Capability(NamedTuple):
@@ -16,13 +15,16 @@ class Capability(NamedTuple):
     minor: int
 
     @classmethod
+    @cache
     def parse(cls, text: str) -> Capability:
+        """Read text such as 8.6. Raises ValueError."""
         if not (match := re.fullmatch(r"([0-9]{1,2})\.([0-9])", text)):
             raise ValueError(f"{text!r} is not a compute capability such as 8.6")
         return cls(int(match[1]), int(match[2]))
 
     @property
     def sm(self) -> str:
+        """The name that nvcc has for it, such as sm_86."""
         return f"sm_{self.major}{self.minor}"
 
     def __str__(self) -> str:
@@ -37,6 +39,7 @@ class Arch(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Arch:
+        """Read text such as 90a. Raises ValueError."""
         if not (match := re.fullmatch(r"([0-9]{1,2})([0-9])([af]?)", text)):
             raise ValueError(f"{text!r} is not an architecture such as 80 or 90a")
         return cls(Capability(int(match[1]), int(match[2])), match[3])
@@ -53,7 +56,9 @@ class CudaVersion:
     minor: int | None = None
 
     @classmethod
+    @cache
     def parse(cls, text: str) -> CudaVersion:
+        """Read text such as 12, 12.8 or 12.8.1. Raises ValueError."""
         if not (match := re.fullmatch(r"([0-9]{1,2})(?:\.([0-9]{1,2})(?:\.[0-9]+)*)?", text)):
             raise ValueError(f"{text!r} is not a CUDA version such as 12.8")
         return cls(int(match[1]), None if match[2] is None else int(match[2]))
@@ -74,6 +79,7 @@ class CudaVersion:
         return (self.major, 99 if self.minor is None else self.minor)
 
     def overlaps(self, other: CudaVersion) -> bool:
+        """Tell whether the two can mean the same release."""
         return self.earliest <= other.latest and other.earliest <= self.latest
 
     def __str__(self) -> str:
@@ -89,6 +95,7 @@ class DriverVersion:
 
     @classmethod
     def parse(cls, text: str) -> DriverVersion:
+        """Read text such as 535, R535 or 535.104.05. Raises ValueError."""
         if not (match := re.fullmatch(r"[Rr]?([1-9][0-9]{2,3}(?:\.[0-9]{1,3}){0,2})", text)):
             raise ValueError(f"{text!r} is not a driver version such as 535 or 535.104.05")
         return cls(tuple(map(int, match[1].split("."))), match[1])
@@ -96,11 +103,7 @@ class DriverVersion:
     @property
     def branch(self) -> int:
         """The release branch. Windows builds count on from it: 581.57 belongs to 580."""
-        number = self.numbers[0]
-        for row in table("toolkits")["irregular-branch"]:
-            if row["branch"] <= number <= row["last"]:
-                return int(row["branch"])
-        return number - number % 5
+        return _branch_of(self.numbers[0])
 
     @property
     def is_windows(self) -> bool:
@@ -115,12 +118,26 @@ class DriverVersion:
         return self.text
 
 
+@cache
+def _branch_of(number: int) -> int:
+    # Imported late, so that commands which only pass these values on load no table.
+    from cudalock.cuda.toolkits import toolkits_table
+
+    for row in toolkits_table().irregular_branch:
+        if row.branch <= number <= row.last:
+            return row.branch
+    return number - number % 5
+
+
 class Glibc(NamedTuple):
+    """A release of the GNU C library, such as 2.28."""
+
     major: int
     minor: int
 
     @classmethod
     def parse(cls, text: str) -> Glibc:
+        """Read text such as 2.28. Raises ValueError."""
         if not (match := re.fullmatch(r"(2)\.([0-9]{1,2})(?:\.[0-9]+)*", text)):
             raise ValueError(f"{text!r} is not a glibc version such as 2.28")
         return cls(int(match[1]), int(match[2]))
@@ -141,12 +158,14 @@ class PythonVersion:
 
     @classmethod
     def parse(cls, text: str) -> PythonVersion:
+        """Read text such as 3.12 or 3.12.4. Raises ValueError."""
         if not (match := re.fullmatch(r"([0-9])\.([0-9]{1,2})(?:\.([0-9]{1,2}))?", text)):
             raise ValueError(f"{text!r} is not a Python version such as 3.12")
         return cls(int(match[1]), int(match[2]), None if match[3] is None else int(match[3]))
 
     @property
     def series(self) -> tuple[int, int]:
+        """The major and the minor, for ordering."""
         return (self.major, self.minor)
 
     def __str__(self) -> str:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
 from packaging.version import Version
 
-from cudalock.cuda.tables import table
+from cudalock.cuda.tables import Row, load_table
 from cudalock.cuda.target import MACHINES, Target
 from cudalock.cuda.values import CudaVersion
 
@@ -26,21 +26,23 @@ class Stack:
     cxx11_abi: bool | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Vendor:
-    """The fields are described in the table."""
+class Vendor(Row, frozen=True):
+    """The addresses at which the makers of some packages publish their wheels."""
 
-    pages: Sequence[str]
-    files: Sequence[str]
-    cuda_tags: Sequence[str]
-    torch: bool
-    cpu_on_index: bool
+    names: str
+    pages: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    cuda_tags: tuple[str, ...] = ()
+    torch: bool = True
+    cpu_on_index: bool = False
 
     @property
     def host(self) -> str:
+        """The host name of its first address."""
         return [*self.pages, *self.files][0].split("/")[2]
 
     def pages_for(self, name: str, stack: Stack) -> list[str]:
+        """Return the pages of links that may list a package's wheels for the stack."""
         return list(dict.fromkeys(page.format(name=name, **_values(stack)) for page in self.pages))
 
     def files_for(self, versions: Iterable[Version], stack: Stack) -> list[str]:
@@ -48,7 +50,7 @@ class Vendor:
         if stack.cuda is None:
             return []
         major = str(stack.cuda.major)
-        tags = [major, *(each for each in self.cuda_tags if each.startswith(major))]
+        tags = [major, *(tag for tag in self.cuda_tags if tag.startswith(major))]
         abis = [True, False] if stack.cxx11_abi is None else [stack.cxx11_abi]
         return [
             address.format(version=version, cuda=tag, abi=str(abi).upper(), **_values(stack))
@@ -56,28 +58,45 @@ class Vendor:
         ]
 
 
+class NvccArchives(Row, frozen=True):
+    """NVIDIA's archives of the toolkit's parts."""
+
+    root: str
+    releases: tuple[str, ...]
+    platforms: dict[str, str]
+    parts: tuple[str, ...]
+    libraries: tuple[str, ...]
+
+
+class VendorsTable(Row, frozen=True):
+    """data/vendors.toml."""
+
+    maker: tuple[Vendor, ...]
+    nvcc: NvccArchives
+
+
+@cache
+def vendors_table() -> VendorsTable:
+    """Load data/vendors.toml."""
+    return load_table("vendors", VendorsTable)
+
+
 @cache
 def vendor_of(name: str) -> Vendor | None:
-    row = next((r for r in table("vendors")["maker"] if re.fullmatch(r["names"], name)), None)
-    if row is None:
-        return None
-    return Vendor(
-        pages=row.get("pages", ()),
-        files=row.get("files", ()),
-        cuda_tags=row.get("cuda-tags", ()),
-        torch=row.get("torch", True),
-        cpu_on_index=row.get("cpu-on-index", False),
-    )
+    """Return the vendor of a normalised package name."""
+    return next((row for row in vendors_table().maker if re.fullmatch(row.names, name)), None)
 
 
 def _values(stack: Stack) -> dict[str, str]:
-    python, cuda, torch = stack.target.python, stack.cuda, stack.torch
+    """Return what fills the placeholders of an address."""
+    python = stack.target.python
+    cuda = stack.cuda
     values = {
         "variant": f"cu{cuda.major}{cuda.minor}" if cuda else "cpu",
         "python": f"{python.major}{python.minor}",
         "machine": MACHINES[stack.target.platform],
     }
-    if torch:
+    if torch := stack.torch:
         values["torch"] = f"{torch.major}.{torch.minor}.{torch.micro}"
         values["series"] = f"{torch.major}.{torch.minor}"
         values["digits"] = values["torch"].replace(".", "")

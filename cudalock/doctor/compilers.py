@@ -126,7 +126,7 @@ def _headers(nvcc: Nvcc) -> Iterator[Finding]:
 
 
 def _gcc(installation: Installation, nvcc: Nvcc, cuda: CudaVersion) -> Iterator[Finding]:
-    variables, newest = installation.environment.variables, gcc_for(cuda, "newest")
+    variables, newest = installation.environment.variables, gcc_for(cuda).newest
     for folder in _include_folders(nvcc):
         with contextlib.suppress(OSError):
             limit = re.search(rb"__GNUC__ > ([0-9]+)", (folder / "crt/host_config.h").read_bytes())

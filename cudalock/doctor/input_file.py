@@ -7,8 +7,7 @@ import re
 from collections.abc import Iterator
 
 from cudalock.core.redaction import redact
-from cudalock.cuda.families import meanings
-from cudalock.cuda.tables import table
+from cudalock.cuda.families import families_table, meanings
 from cudalock.doctor.examination import Examination
 from cudalock.doctor.installation import Installation
 from cudalock.index.channels import spec_name
@@ -77,7 +76,7 @@ def _line(package: Package, *, pinned: bool) -> str:
     else:
         aliases = (
             name
-            for name in table("families")["alias"]
+            for name in families_table().alias
             if package.name in meanings(name) and len(meanings(name)) > 1
         )
         name = f"conda:{package.name}" if package.record else next(aliases, package.name)

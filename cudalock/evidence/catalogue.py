@@ -11,7 +11,8 @@ from typing import Any
 from packaging.tags import Tag
 from packaging.version import Version
 
-from cudalock.cuda.tables import read_data, table
+from cudalock.cuda.families import families_table
+from cudalock.cuda.tables import read_data
 
 _HASH_START = len('{"sha256":"')
 
@@ -43,6 +44,6 @@ def format_line(sha256: str, filename: str, facts: dict[str, Any]) -> str:
 @cache
 def _lines(project: str) -> dict[str, str]:
     """A project's lines by hash. Parsing them all would cost more than a warm solve."""
-    listed = project in table("families")["catalogued"]
+    listed = project in families_table().catalogued
     lines = read_data(f"catalogue/{filename_of(project)}").splitlines() if listed else []
     return {line[_HASH_START : _HASH_START + 64]: line for line in lines}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from zipfile import ZipInfo
 
@@ -15,6 +15,7 @@ from cudalock.binary import elf
 from cudalock.binary.archive import Archive
 from cudalock.binary.fatbin import Fatbin
 from cudalock.cuda.evidence import Compiler, KernelGroups
+from cudalock.cuda.families import Clue
 from cudalock.cuda.library_names import as_on_linux
 from cudalock.cuda.toolkits import toolkit_of_ptx
 from cudalock.cuda.values import Arch, CudaVersion
@@ -45,12 +46,11 @@ def matching(archive: Archive, pattern: str) -> list[ZipInfo]:
     return [member for member in archive.members if matches(as_on_linux(member.filename))]
 
 
-def read_clues(archive: Archive, rows: Iterable[Mapping[str, str]]) -> Clues:
+def read_clues(archive: Archive, rows: Iterable[Clue]) -> Clues:
     clues = Clues()
     for row in rows:
-        for member in matching(archive, row["file"])[:1]:
-            text = archive.read_text(member)
-            found = {key: m for key in row if key != "file" and (m := re.search(row[key], text))}
+        for member in matching(archive, row.file)[:1]:
+            found = row.search(archive.read_text(member))
             if found:
                 clues.files.append(member.filename)
             clues.cpu |= "cpu" in found
@@ -62,8 +62,8 @@ def read_clues(archive: Archive, rows: Iterable[Mapping[str, str]]) -> Clues:
                 clues.cudnn = found["cudnn"][1]
             if "torch" in found:
                 clues.torch = found["torch"][1]
-            if "cxx11-abi" in found:
-                clues.cxx11_abi = found["cxx11-abi"][1] == "1"
+            if "cxx11_abi" in found:
+                clues.cxx11_abi = found["cxx11_abi"][1] == "1"
     return clues
 
 

@@ -12,10 +12,16 @@ from packaging.version import Version
 
 from cudalock.binary.archive import DamagedFile
 from cudalock.core.findings import Finding, Undetermined
-from cudalock.cuda.conda import components_in, conda_family_of, conda_row, is_native, pypi_names
+from cudalock.cuda.conda import (
+    components_in,
+    conda_family_of,
+    conda_row,
+    conda_table,
+    is_native,
+    pypi_names,
+)
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.libraries import Component, components
-from cudalock.cuda.tables import table
 from cudalock.cuda.values import Arch, CudaVersion
 from cudalock.evidence.catalogue import catalogued
 from cudalock.evidence.clues import parse_cuda
@@ -35,17 +41,17 @@ def read_record(record: Record) -> Evidence:
     build = Evidence(name=record.name, version=record.version, conda=True, pypi_names=tuple(names))
     if "torch" in names:
         build = replace(
-            build, cxx11_abi=not re.fullmatch(table("conda")["old-abi-builds"], record.build)
+            build, cxx11_abi=not re.fullmatch(conda_table().old_abi_builds, record.build)
         )
     cuda = _cuda_of(record)
     version = leading_numbers(record.version)
-    if cuda is None and version in SpecifierSet(row.get("one-build", "<0")):
+    if cuda is None and row.one_build and version in row.one_build:
         return build
-    if "cpu-group" in row and (cuda is None or "cpu" in record.build):
+    if row.cpu_group and (cuda is None or "cpu" in record.build):
         return replace(build, kind="cpu")
     if cuda is None and not (family and family.component):
         return build
-    listed = [text for bound, text in row.get("sass", {}).items() if version in SpecifierSet(bound)]
+    listed = [text for bound, text in row.sass.items() if version in SpecifierSet(bound)]
     loaded = [components()[name] for name in family.loads] if family else []
     return replace(
         build,
@@ -62,7 +68,7 @@ def with_usual_code(build: Evidence) -> Evidence:
     """Fill the gap in a torch of the pytorch channel with what that channel's script builds."""
     if not (build.gap and build.cuda and build.cxx11_abi is False):
         return build
-    for releases, sass in table("conda")["old-channels"]["sass"].items():
+    for releases, sass in conda_table().old_channels.sass.items():
         if str(build.cuda) in SpecifierSet(releases):
             return replace(
                 build,
@@ -77,8 +83,8 @@ def with_usual_code(build: Evidence) -> Evidence:
 def needs_reading(record: Record, build: Evidence) -> bool:
     """Whether its files have more to say. Some builds leave their kernels to a dependency."""
     row = conda_row(record.name)
-    told = "component" in row or not row.get("read", True)
-    return build.kind == "gpu" and not told and row.get("read-unless") not in record.needed_names
+    told = row.component or not row.read
+    return build.kind == "gpu" and not told and row.read_unless not in record.needed_names
 
 
 def _cuda_of(record: Record) -> CudaVersion | None:
@@ -87,7 +93,7 @@ def _cuda_of(record: Record) -> CudaVersion | None:
         return CudaVersion(version.major, version.minor)
     tag = re.search(r"cu(?:da)?_?([0-9]{1,2}\.[0-9]|[0-9]{2,3})", record.build)
     specs = (*record.depends, *(record.constrains if family else ()))
-    marked = [each for each in specs if spec_name(each) in table("conda")["cuda-markers"]]
+    marked = [each for each in specs if spec_name(each) in conda_table().cuda_markers]
     found = [parse_cuda(tag[1]) if tag else None, *map(_cuda_of_range, marked)]
     if family and family.component and family.component.in_toolkit:
         found.append(family.component.cuda_of_version(version))

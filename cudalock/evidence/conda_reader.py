@@ -66,8 +66,8 @@ def _text(chunks: Iterator[bytes]) -> str:
 def _from_clue(build: Evidence, name: str, chunks: Iterator[bytes]) -> Evidence | None:
     if build.family:
         for clue in build.family.clues:
-            matches = fnmatch.fnmatchcase(name, clue["file"])
-            if matches and (match := re.search(clue["arches"], _text(chunks))):
+            matches = fnmatch.fnmatchcase(name, clue.file)
+            if matches and (match := re.search(clue.arches, _text(chunks))):
                 return _with_code(build, *parse_arches(match[1]), name)
     return None
 

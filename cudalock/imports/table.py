@@ -5,21 +5,23 @@ from __future__ import annotations
 import difflib
 import re
 import sys
-from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
+from msgspec import field
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from cudalock.cuda.families import meanings
-from cudalock.cuda.tables import table
+from cudalock.cuda.families import families_table, meanings
+from cudalock.cuda.tables import Row, load_table
 
 PYTHON = "python"
 
 
 class Removal(NamedTuple):
+    """A name that some releases of a package lack, and what to write in its place."""
+
     name: str
     packages: tuple[str, ...]
     since: str
@@ -34,24 +36,73 @@ OLD_PROTOC = Removal(
 """A module with such code has a use of this name."""
 
 
-class KnownBound(NamedTuple):
+class RemovedNames(Row, frozen=True):
+    """Names that went in one release, each with its replacement."""
+
+    packages: str
+    since: str
+    names: dict[str, str]
+    until: str | None = None
+
+
+class KnownBound(Row, frozen=True):
+    """A bound of some releases that neither their metadata nor their imports show."""
+
+    names: str
+    releases: SpecifierSet
     requires: Requirement
-    code: str
     why: str
-    beside: str | None
-    first_without: str | None
-    """The release of the package itself from which the bound is gone."""
+    code: str = "version-skew"
+    beside: str | None = None
+
+    @property
+    def first_without(self) -> str | None:
+        """The release of the package itself from which the bound is gone."""
+        return next((bound.version for bound in self.releases if bound.operator == "<"), None)
 
 
-class ChangedCall(NamedTuple):
-    """The fields are described in the table."""
+class ChangedCall(Row, frozen=True):
+    """A call that fails from some release on."""
 
-    packages: tuple[str, ...]
+    written_packages: str = field(name="packages")
     since: str
     beside: str
     pattern: str
     what: str
     edit: str
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        """The packages whose call it is, in all their CUDA builds."""
+        return _all_builds(self.written_packages)
+
+
+class ImportsTable(Row, frozen=True):
+    """data/imports.toml."""
+
+    standard: frozenset[str]
+    not_followed: tuple[str, ...]
+    timeless: frozenset[str]
+    foundations: frozenset[str]
+    without_gpu_twin: frozenset[str]
+    frameworks: tuple[str, ...]
+    developers_extras: str
+    common_names: frozenset[str]
+    same_name: tuple[str, ...]
+    packages: dict[str, str]
+    beside: dict[str, tuple[str, ...]]
+    on_gpu: dict[str, str]
+    only_with: dict[str, str]
+    elsewhere: dict[str, str]
+    removed: tuple[RemovedNames, ...]
+    changed: tuple[ChangedCall, ...]
+    bound: tuple[KnownBound, ...]
+
+
+@cache
+def imports_table() -> ImportsTable:
+    """Load data/imports.toml."""
+    return load_table("imports", ImportsTable)
 
 
 def is_standard(top: str) -> bool:
@@ -61,20 +112,20 @@ def is_standard(top: str) -> bool:
 
 def differs_by_python(dotted: str) -> bool:
     """Is it a name of the standard library that some Python 3 lacks?"""
-    return dotted.partition(".")[0] in table("imports")["standard"] or bool(removal_of(dotted))
+    return dotted.partition(".")[0] in imports_table().standard or bool(removal_of(dotted))
 
 
 @cache
 def _other_standard_modules() -> set[str]:
     removed = (name for name, row in _removals().items() if PYTHON in row.packages)
-    return {*table("imports")["standard"], *(name.partition(".")[0] for name in removed)}
+    return {*imports_table().standard, *(name.partition(".")[0] for name in removed)}
 
 
 @cache
 def _providers() -> dict[str, list[str]]:
-    rows = table("imports")
-    plain = {name: [str(canonicalize_name(name))] for name in rows["same-name"]}
-    return plain | {name: packages.split() for name, packages in rows["packages"].items()}
+    rows = imports_table()
+    plain = {name: [str(canonicalize_name(name))] for name in rows.same_name}
+    return plain | {name: packages.split() for name, packages in rows.packages.items()}
 
 
 def providers(module: str) -> list[str]:
@@ -86,11 +137,12 @@ def providers(module: str) -> list[str]:
 
 @cache
 def modules_with_several_providers() -> dict[str, list[str]]:
+    """Return the modules that more than one package installs, with those packages."""
     return {module: names for module, names in _providers().items() if len(names) > 1}
 
 
 def likely_providers(module: str) -> list[str]:
-    """Those, in all their CUDA builds, and the package of the module's own name."""
+    """Return a module's providers in all their CUDA builds, and the package of its own name."""
     names = [*providers(module), canonicalize_name(module.partition(".")[0])]
     return list(dict.fromkeys(meant for name in names for meant in meanings(name)))
 
@@ -98,8 +150,8 @@ def likely_providers(module: str) -> list[str]:
 def likely_meant(name: str) -> str | None:
     """The known package that a misspelt name, or the name of a module, may stand for."""
     by_module = {module.lower(): packages[0] for module, packages in _providers().items()}
-    known = {each for packages in _providers().values() for each in packages}
-    known |= {each for each in table("families")["catalogued"] if ":" not in each}
+    known = {package for packages in _providers().values() for package in packages}
+    known |= {project for project in families_table().catalogued if ":" not in project}
     known |= {"nvcc", "cuda", "cuda-compat", "python"}
     close = difflib.get_close_matches(name, sorted(known - {name}), n=1, cutoff=0.75)
     meant = by_module.get(name.replace("-", "_")) or next(iter(close), None)
@@ -112,76 +164,82 @@ def import_names(package: str) -> list[str]:
 
 
 def needed_beside(package: str) -> list[str]:
-    return list(table("imports")["beside"].get(package, ()))
+    """Return what a package needs in order to import, if it is added for an import."""
+    return list(imports_table().beside.get(package, ()))
 
 
 def needed_on_gpu(dotted: str) -> str | None:
     """The package without which a module cannot use a GPU, although it imports."""
-    rows: dict[str, str] = table("imports")["on-gpu"]
+    rows = imports_table().on_gpu
     return next((rows[name] for name in rows if f"{dotted}.".startswith(f"{name}.")), None)
 
 
 def defined_only_with(dotted: str) -> str | None:
     """The package without which another does not define a name."""
-    package: str | None = table("imports")["only-with"].get(dotted)
-    return package
+    return imports_table().only_with.get(dotted)
 
 
 def published_elsewhere(top: str) -> str | None:
     """Where the makers of a module publish it, if a package of its name is not theirs."""
-    where: str | None = table("imports")["elsewhere"].get(top)
-    return where
+    return imports_table().elsewhere.get(top)
 
 
 def is_common_name(top: str) -> bool:
-    return top.lower() in table("imports")["common-names"]
+    """Tell whether projects often give this name to a module of their own."""
+    return top.lower() in imports_table().common_names
 
 
 def has_no_gpu_twin(package: str) -> bool:
     """Is it so common that looking for NAME-gpu and the like would only cost?"""
-    return is_foundation(package) or package in table("imports")["without-gpu-twin"]
+    return is_foundation(package) or package in imports_table().without_gpu_twin
 
 
 def is_followed(package: str) -> bool:
-    return not re.fullmatch("|".join(table("imports")["not-followed"]), package)
+    """Tell whether a package's own imports are read."""
+    return not re.fullmatch("|".join(imports_table().not_followed), package)
 
 
 def is_timeless(package: str) -> bool:
-    return package in table("imports")["timeless"]
+    """Tell whether a package is never kept to an earlier time."""
+    return package in imports_table().timeless
 
 
 def is_foundation(package: str) -> bool:
-    return package in table("imports")["foundations"]
+    """Tell whether so much is built on a package that its release dates nothing else."""
+    return package in imports_table().foundations
 
 
 def frameworks() -> list[str]:
-    return list(table("imports")["frameworks"])
+    """Return the modules with which a project may do its GPU work."""
+    return list(imports_table().frameworks)
 
 
 def is_for_developers(extra: str) -> bool:
-    return re.search(table("imports")["developers-extras"], extra) is not None
+    """Tell whether an extra is for those who work on its package."""
+    return re.search(imports_table().developers_extras, extra) is not None
 
 
 @cache
 def _removals() -> dict[str, Removal]:
     found = {}
-    for row in table("imports")["removed"]:
-        bounds = f">={row['since']}" + (f",<{row['until']}" if "until" in row else "")
-        lacking, packages = SpecifierSet(bounds, prereleases=True), _packages(row)
-        for name, replacement in row["names"].items():
-            found[name] = Removal(name, packages, row["since"], lacking, replacement)
+    for row in imports_table().removed:
+        bounds = f">={row.since},<{row.until}" if row.until else f">={row.since}"
+        lacking = SpecifierSet(bounds, prereleases=True)
+        for name, replacement in row.names.items():
+            found[name] = Removal(name, _all_builds(row.packages), row.since, lacking, replacement)
     return found
 
 
-def _packages(row: Mapping[str, str]) -> tuple[str, ...]:
-    written = row["packages"].split()
-    return tuple(dict.fromkeys([*written, *(name for each in written for name in meanings(each))]))
-
-
 @cache
-def changed_calls() -> list[ChangedCall]:
-    rows = table("imports")["changed"]
-    return [ChangedCall(**{**row, "packages": _packages(row)}) for row in rows]
+def _all_builds(packages: str) -> tuple[str, ...]:
+    written = packages.split()
+    meant = [build for name in written for build in meanings(name)]
+    return tuple(dict.fromkeys([*written, *meant]))
+
+
+def changed_calls() -> tuple[ChangedCall, ...]:
+    """Return the calls that later releases are known to refuse."""
+    return imports_table().changed
 
 
 def removal_of(dotted: str) -> Removal | None:
@@ -192,18 +250,6 @@ def removal_of(dotted: str) -> Removal | None:
 
 
 def known_bounds(package: str, version: str) -> list[KnownBound]:
-    return [
-        KnownBound(
-            requires=Requirement(row["requires"]),
-            code=row.get("code", "version-skew"),
-            why=row["why"],
-            beside=row.get("beside"),
-            first_without=next(
-                (each.version for each in SpecifierSet(row["releases"]) if each.operator == "<"),
-                None,
-            ),
-        )
-        for row in table("imports")["bound"]
-        if re.fullmatch(row["names"], package)
-        and SpecifierSet(row["releases"]).contains(version, prereleases=True)
-    ]
+    """Return the bounds that the table has for a release."""
+    rows = imports_table().bound
+    return [row for row in rows if re.fullmatch(row.names, package) and version in row.releases]

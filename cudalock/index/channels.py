@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from cudalock.core.findings import Finding, Undetermined
 from cudalock.core.redaction import redact
-from cudalock.cuda.tables import table
+from cudalock.cuda.conda import conda_table
 from cudalock.cuda.target import MACHINES, MACOS
 from cudalock.cuda.values import Glibc
 from cudalock.index.condarc import Channel
@@ -117,7 +117,7 @@ class Channels:
         if not names:
             return
         self._loaded.update(names)
-        rows = (row["names"] for row in table("conda")["family"] if row.get("role") != "bindings")
+        rows = (row.names for row in conda_table().family if row.role != "bindings")
         answer = self._rattler.ask(
             "load",
             platforms=self._platforms,

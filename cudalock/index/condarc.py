@@ -11,7 +11,7 @@ from typing import Any
 
 from cudalock.core.findings import bad_input
 from cudalock.core.redaction import redact
-from cudalock.cuda.tables import table
+from cudalock.cuda.conda import conda_table
 from cudalock.files.storage import MAX_SETTINGS, parse_yaml, read_text
 
 _FILES_IN_A_FOLDER = (".condarc", "condarc", "condarc.d", ".mambarc")
@@ -55,7 +55,7 @@ class CondaSettings:
         elif name == "defaults" and self.get("default_channels"):
             members, key = self.listed("default_channels"), "default_channels"
         elif name == "defaults":
-            members = table("conda")["defaults"]
+            members = conda_table().defaults
         located = (self._locate(with_braces(str(each)).rstrip("/")) for each in members)
         return [Channel(name, location, setting or key) for location, setting in located]
 
@@ -90,7 +90,7 @@ class CondaSettings:
 
 
 def default_channel() -> str:
-    return str(table("conda")["default-channel"])
+    return conda_table().default_channel
 
 
 def with_braces(text: str) -> str:

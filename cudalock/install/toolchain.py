@@ -76,7 +76,7 @@ def check_toolchain(target: LockedTarget, prefix: Prefix) -> list[Finding]:
         code = "nvcc-torch-mismatch" if others else "cuda-home-unset"
         findings.append(Finding(code, "error", message, fix))
     if toolchain and not _find_gcc(toolchain, prefix, "g++"):
-        newest = gcc_for(toolchain.cuda, "newest")
+        newest = gcc_for(toolchain.cuda).newest
         message = f"nvcc {toolchain.cuda} needs g++ {newest} or older, and this machine has none"
         fix = "install one, or solve with conda-forge within reach, which locks one"
         findings.append(Finding("host-compiler-unsupported", "error", message, fix))
@@ -105,7 +105,7 @@ def _find_nvcc(target: LockedTarget, toolchain: Toolchain, prefix: Prefix) -> Pa
 def _find_gcc(toolchain: Toolchain, prefix: Prefix, name: str) -> Path | None:
     if locked := sorted(prefix.root.glob(f"bin/*-conda*-linux-gnu-{name}")):
         return locked[0]
-    newest = gcc_for(toolchain.cuda, "newest")
+    newest = gcc_for(toolchain.cuda).newest
     path = os.pathsep.join(each for each in os.get_exec_path() if prefix.meta.name not in each)
     for candidate in (name, *(f"{name}-{major}" for major in range(newest, 4, -1))):
         found = shutil.which(candidate, path=path)

@@ -12,6 +12,7 @@ from typing import Any
 
 from cudalock.core.findings import Finding
 from cudalock.cuda.building import ADD_NVCC
+from cudalock.cuda.families import families_table
 from cudalock.cuda.tables import table
 from cudalock.logs import fixes, hardware, libraries, packages
 from cudalock.logs.guesses import (
@@ -107,7 +108,7 @@ class _Rule:
             yield from _REASONS[row["reason"]](error)
             return
         words = {"who": error.who, "add_nvcc": ADD_NVCC, "cuda_torch": fixes.cuda_build()}
-        words |= {"torch_index": table("families")["torch-index"]["url"]}
+        words |= {"torch_index": families_table().torch_index.url}
         words |= {"unshadow": fixes.UNSHADOW, **error.values}
         for cause in (row, *row.get("else", ())):
             message = cause["message"].format(**words)

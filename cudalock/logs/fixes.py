@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from cudalock.cuda.building import recipe_of
-from cudalock.cuda.families import torch_index_packages
+from cudalock.cuda.families import families_table, torch_index_packages
 from cudalock.cuda.tables import table
 from cudalock.cuda.values import CudaVersion
 from cudalock.logs.guesses import Error
@@ -32,7 +32,7 @@ def torch_variants() -> list[CudaVersion]:
 
 def torch_for(cuda: CudaVersion) -> str:
     """Return the command that installs torch's build for one of `torch_variants`."""
-    index = f"{table('families')['torch-index']['url']}/cu{cuda.major}{cuda.minor}"
+    index = f"{families_table().torch_index.url}/cu{cuda.major}{cuda.minor}"
     return f"pip install --force-reinstall torch torchvision torchaudio --index-url {index}"
 
 

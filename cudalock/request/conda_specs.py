@@ -14,9 +14,16 @@ from packaging.utils import canonicalize_name
 
 from cudalock.core.findings import Finding
 from cudalock.core.redaction import address_in, redact, with_placeholders
-from cudalock.cuda.conda import conda_family_of, conda_name, conda_row, is_native, pypi_names
+from cudalock.cuda.building import building_table
+from cudalock.cuda.conda import (
+    conda_family_of,
+    conda_name,
+    conda_row,
+    conda_table,
+    is_native,
+    pypi_names,
+)
 from cudalock.cuda.families import family_of
-from cudalock.cuda.tables import table
 from cudalock.request.entries import Entry
 from cudalock.request.model import CondaSpec, Options, bad_input_at
 from cudalock.request.values import parse_channel
@@ -108,10 +115,10 @@ def _name(written: str) -> str:
 
 def as_wheel_entry(spec: CondaSpec, entry: Entry) -> Entry:
     """What a conda line means under `--from wheels`. Its build string and channel do not apply."""
-    if "|" in spec.version or spec.name in table("conda")["cpu-names"]:
+    if "|" in spec.version or spec.name in conda_table().cpu_names:
         fix = "write one range of versions" if "|" in spec.version else "solve with --gpu none"
         raise bad_input_at(spec.origin, f"{spec} has no equivalent among wheels", fix)
-    toolkit = spec.name in table("conda")["cuda-markers"]
+    toolkit = spec.name in conda_table().cuda_markers
     name = "cuda" if toolkit else pypi_names(spec.name)[0]
     return replace(entry, text=f"{name}{pep_440(spec.version)}", syntax="wheels")
 
@@ -134,7 +141,7 @@ def translate(
     entries: Sequence[Entry], options: Options, flags: Options
 ) -> tuple[list[Entry], list[Finding]]:
     """The entries in the words of conda-forge or of wheels, and a note on those that changed."""
-    default = table("conda")["default-channel"]
+    default = conda_table().default_channel
     names = {channel.rstrip("/").rpartition("/")[2] for channel in options.channels or ()}
     on_forge, on_wheels = names == {default}, options.ecosystem == "wheels"
     if not (on_forge or on_wheels):
@@ -158,18 +165,18 @@ def translate(
 
 def _for_forge(spec: CondaSpec, listed: set[str]) -> str | None:
     """The line to write in its place: empty to leave it out, and None to keep it."""
-    rows = table("conda")["old-channels"]
+    rows = conda_table().old_channels
     if _asks_for_cpu(spec):
         return "pytorch=*=*cpu*"
     if spec.name == "pytorch-cuda":
         # conda-forge builds for other releases of each major.
         major = re.match(r"=*([0-9]+)", spec.version)
         return f"cuda-version={major[1]}" if major else ""
-    if spec.name in rows["renamed"]:
-        return str(CondaSpec(rows["renamed"][spec.name], spec.version))
-    if conda_row(spec.name).get("cpu-group") and re.fullmatch(rows["builds"], spec.build):
+    if spec.name in rows.renamed:
+        return str(CondaSpec(rows.renamed[spec.name], spec.version))
+    if conda_row(spec.name).cpu_group and re.fullmatch(rows.builds, spec.build):
         return str(CondaSpec(spec.name, spec.version, "*cpu*" if "cpu" in spec.build else ""))
-    is_old_compiler = spec.name in table("building")["conda-requests"] and (
+    is_old_compiler = spec.name in building_table().conda_requests and (
         re.match(r"=*11\b", spec.version) or "cuda-11." in (spec.channel or "")
     )
     return _nvcc(spec) if is_old_compiler else _for_either(spec, listed)
@@ -187,11 +194,11 @@ def _for_either(spec: CondaSpec, listed: set[str]) -> str | None:
     if spec.name == "cudatoolkit-dev":
         return _nvcc(spec)
     row = conda_row(spec.name)
-    is_part = "component" in row or row.get("role") == "bindings"
+    is_part = row.component is not None or row.role == "bindings"
     # An export lists all the parts of CUDA that pytorch-cuda brought.
-    came_along = "pytorch-cuda" in listed and is_part and spec.version
+    came_along = "pytorch-cuda" in listed and is_part and bool(spec.version)
     came_along = came_along and not spec.name.startswith(("tensorflow", "pytorch"))
-    is_marker = re.fullmatch(table("conda")["old-channels"]["left-out"], spec.name)
+    is_marker = re.fullmatch(conda_table().old_channels.left_out, spec.name)
     return "" if came_along or is_marker else None
 
 

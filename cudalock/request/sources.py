@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from cudalock.core.findings import Finding, bad_input
-from cudalock.cuda.tables import table
+from cudalock.cuda.families import families_table
 from cudalock.files.snapshot import Snapshot
 from cudalock.index.condarc import CondaSettings, conda_settings, default_channel
 from cudalock.index.http import fetch_text
@@ -170,7 +170,7 @@ def torch_index_root(options: Options) -> str | None:
     """The address above PyTorch's indexes; None if they are not to be asked."""
     root = options.torch_index or _mirror_in("CUDALOCK_TORCH_INDEX")
     if root is None and not options.no_index:
-        root = table("families")["torch-index"]["url"]
+        root = families_table().torch_index.url
     return None if root == "off" else root
 
 

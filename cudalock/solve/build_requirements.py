@@ -12,8 +12,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from cudalock.core.findings import Finding
+from cudalock.cuda.building import building_table
 from cudalock.cuda.evidence import Evidence
-from cudalock.cuda.tables import table
 from cudalock.cuda.target import Target
 from cudalock.index.metadata import parse_declared
 from cudalock.lock.model import LockedPackage
@@ -39,7 +39,7 @@ class Requirements(NamedTuple):
 def build_problem(requires: Sequence[str], target: Target) -> Problem:
     """The problem of an isolated build's environment, with what its backend will ask for."""
     declared = [each for each in map(parse_declared, requires or _LEGACY) if each and not each.url]
-    later = table("building")["backends-add"]
+    later = building_table().backends_add
     lines = [*map(str, declared), *(n for e in declared for n in later.get(e.name.lower(), ()))]
     request = Request(wanted=tuple(map(_line, lines)), options=Options(torch_index="off"))
     machine = replace(target, gpus=(), driver=None)

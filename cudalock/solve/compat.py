@@ -38,7 +38,7 @@ def with_compat(session: Session, problem: Problem) -> Problem:
     return problem.with_request(conda=others)
 
 
-def releases_for(problem: Problem) -> list[compat.Release]:
+def releases_for(problem: Problem) -> list[compat.CompatRelease]:
     """Those that each of the target's machines can use or has no need of. A lock's comes first."""
     target = problem.target
     if not is_linux(target.platform):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from cudalock.cuda.building import recipe_of
-from cudalock.cuda.conda import conda_family_of, conda_row
+from cudalock.cuda.conda import conda_family_of
 from cudalock.cuda.families import Family, family_of, meanings, stand_ins
 from cudalock.request.conda_specs import matches_spec, pep_440
 from cudalock.request.model import CondaSpec, Request, Wanted
@@ -45,7 +45,7 @@ def family_of_line(line: InputLine) -> Family | None:
 def is_gpu_package(line: InputLine) -> bool:
     """Does a table of GPU packages know the package that a line names?"""
     if isinstance(line, CondaSpec):
-        return bool(conda_row(line.name))
+        return bool(conda_family_of(line.name))
     return bool(family_of_line(line) or recipe_of(line.name))
 
 

@@ -10,9 +10,8 @@ from functools import partial
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from cudalock.cuda.conda import conda_row, is_native
-from cudalock.cuda.families import meanings
-from cudalock.cuda.tables import table
+from cudalock.cuda.conda import conda_family_of, is_native
+from cudalock.cuda.families import families_table, meanings
 from cudalock.evidence.conda import leading_numbers
 from cudalock.request.model import CondaSpec, Request, Wanted
 from cudalock.solve.adjustments import Adjustment, try_adjustments
@@ -223,7 +222,7 @@ def _nearest_in_conda(session: Session, problem: Problem, solution: Solution) ->
     py-rattler takes the newest, so each series from the wanted one on is tried in turn.
     """
     nearest = problem.preferences.nearest
-    names = sorted(filter(conda_row, nearest), key=lambda n: not _is_framework(CondaSpec(n)))
+    names = sorted(filter(conda_family_of, nearest), key=lambda n: not _is_framework(CondaSpec(n)))
     for name in names[:2]:
         if not (solution.conda and name in solution.conda.records):
             continue
@@ -252,10 +251,10 @@ def _is_framework(line: InputLine) -> bool:
 def _is_library(line: InputLine) -> bool:
     """Is it what a framework brings by itself, in the release that it needs?"""
     family = family_of_line(line)
-    exceptions = table("families")["relax"]
-    if family is None or re.fullmatch(exceptions["kept"], line.name):
+    exceptions = families_table().relax
+    if family is None or re.fullmatch(exceptions.kept, line.name):
         return False
-    if re.fullmatch(exceptions["left-out"], line.name):
+    if re.fullmatch(exceptions.left_out, line.name):
         return True
     return family.follows_framework or family.role == "bindings"
 

@@ -7,8 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from cudalock.core.findings import Finding
+from cudalock.cuda.building import building_table
 from cudalock.cuda.conda import is_old_channel
-from cudalock.cuda.tables import table
 from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.request.model import Request
 from cudalock.solve.adjustments import Adjustment, try_adjustments
@@ -108,7 +108,7 @@ def _with_locked_nvcc(
     if not _lacks_nvcc(solution):
         return first
     missing = list(header_faults(Review(first.session, solution, project)))
-    for major in range(solution.combination.line.major + 1, table("building")["conda-from"] + 1):
+    for major in range(solution.combination.line.major + 1, building_table().conda_from + 1):
         message = f"--relax moves to CUDA {major}, since no nvcc {solution.cuda} can be locked"
         notes = (Finding("relaxed", "note", message), *first.problem.request.notes)
         later = solve_loosely(first.problem.with_rules(oldest_cuda=major).with_request(notes=notes))

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from cudalock.core.findings import Finding
-from cudalock.cuda.families import meanings
-from cudalock.cuda.tables import table
+from cudalock.cuda.families import families_table, meanings
 from cudalock.cuda.target import Target
 from cudalock.files.containment import is_inside, project_root
 from cudalock.index.finder import Finder
@@ -55,7 +54,7 @@ def source_findings(solution: Solution, finder: Finder) -> Iterator[Finding]:
 
 def through_torch_mirror(request: Request) -> Request:
     """--torch-index also governs PyTorch's addresses in the input: a mirror of them, or none."""
-    options, usual = request.options, table("families")["torch-index"]["url"]
+    options, usual = request.options, families_table().torch_index.url
     root, dropped = torch_index_root(replace(options, no_index=None)), set()
 
     def moved(url: str | None) -> str | None:

@@ -9,12 +9,12 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from cudalock.cuda.building import building_table
 from cudalock.cuda.conda import allows, components_in
 from cudalock.cuda.constraints import Demand, on_a_line
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.libraries import Component, component_of_wheel
 from cudalock.cuda.lines import CudaLine
-from cudalock.cuda.tables import table
 from cudalock.cuda.values import CudaVersion
 
 
@@ -30,7 +30,7 @@ class Supplied:
         self._by_name = {name: build for build in reversed(builds) for name in build.pypi_names}
         self.libraries = {each: build for build in builds for each in components_in(build.name)}
         # The compiler brings a runtime to link with. That alone does not begin a CUDA stack.
-        has_compiler = any(build.name == table("building")["conda"][0] for build in builds)
+        has_compiler = any(build.name == building_table().conda[0] for build in builds)
         if has_compiler and {each.name for each in self.libraries} == {"cudart"}:
             self.libraries = {}
 

@@ -8,13 +8,13 @@ from dataclasses import replace
 from packaging.requirements import Requirement
 
 from cudalock.core.findings import Finding
-from cudalock.cuda.building import gcc_for
+from cudalock.cuda.building import building_table, gcc_for
 from cudalock.cuda.conda import conda_row
 from cudalock.cuda.families import is_framework
 from cudalock.cuda.libraries import first_wheels, runtime_components
-from cudalock.cuda.tables import table
 from cudalock.cuda.target import is_windows
 from cudalock.cuda.values import CudaVersion, Glibc
+from cudalock.cuda.vendors import vendors_table
 from cudalock.evidence.conda import leading_numbers
 from cudalock.index.http import FetchFailed, network_error
 from cudalock.index.vendors import Vendors
@@ -66,7 +66,7 @@ def with_toolchain(
     wheels: list[str] = []
     conda: list[str] = []
     if toolchain.nvcc == "wheels":
-        wheels += [f"{name}=={cuda}.*" for name in table("building")["wheels"]]
+        wheels += [f"{name}=={cuda}.*" for name in building_table().wheels]
     elif toolchain.nvcc == "conda":
         conda += _conda_nvcc(session, solution, toolchain.cuda)
     if has_wheels:
@@ -125,7 +125,7 @@ def toolchain_findings(solution: Solution) -> Iterator[Finding]:
     if not may_use_conda(request) or (needs_compiler(solution) and not has_gcc):
         why = "the channel has none so old, so" if may_use_conda(request) else "without conda"
         message = f"{why} no gcc is locked: builds need the machine's, up to gcc "
-        yield Finding("host-compiler-unsupported", "warning", f"{message}{gcc_for(cuda, 'newest')}")
+        yield Finding("host-compiler-unsupported", "warning", f"{message}{gcc_for(cuda).newest}")
 
 
 def _nvcc(
@@ -133,7 +133,7 @@ def _nvcc(
 ) -> Toolchain:
     """Choose where nvcc comes from. Raises FetchFailed if NVIDIA's host is asked and fails."""
     problem = solution.problem
-    if cuda.major >= table("building")["wheels-from"] and not in_conda:
+    if cuda.major >= building_table().wheels_from and not in_conda:
         return Toolchain(cuda, "wheels")
     if not _is_old(cuda):
         return Toolchain(cuda, "conda" if may_use_conda(problem.request) else "host")
@@ -158,7 +158,7 @@ def _nvcc(
 
 def _archived_releases(cuda: CudaVersion) -> list[str]:
     """A CUDA's own release, then the later ones of its major, whose code runs on it too."""
-    releases = table("vendors")["nvcc"]["releases"]
+    releases = vendors_table().nvcc.releases
     versions = {each: CudaVersion.parse(each.rpartition(".")[0]) for each in releases}
     same_major = (each for each in releases if versions[each].major == cuda.major)
     return [each for each in same_major if versions[each].earliest >= cuda.earliest]
@@ -168,40 +168,40 @@ def _archives(
     vendors: Vendors, release: str, platform: str, *, with_libraries: bool
 ) -> tuple[ToolkitArchive, ...]:
     """The parts that a release's manifest lists; none if it lacks the compiler."""
-    rows = table("vendors")["nvcc"]
-    address = f"{rows['root']}/redistrib_{release}.json"
-    manifest, system = vendors.document(address) or {}, rows["platforms"].get(platform)
+    rows = vendors_table().nvcc
+    address = f"{rows.root}/redistrib_{release}.json"
+    manifest, system = vendors.document(address) or {}, rows.platforms.get(platform)
     archives = []
     try:
-        for name in [*rows["parts"], *(rows["libraries"] if with_libraries else ())]:
+        for name in [*rows.parts, *(rows.libraries if with_libraries else ())]:
             if entry := manifest.get(name, {}).get(system):
                 archive = ToolkitArchive(
                     name=name,
-                    url=vendors.located(f"{rows['root']}/{entry['relative_path']}"),
+                    url=vendors.located(f"{rows.root}/{entry['relative_path']}"),
                     sha256=bytes.fromhex(entry["sha256"]).hex(),
                     size=int(entry["size"]),
-                    headers_only=name in rows["libraries"],
+                    headers_only=name in rows.libraries,
                 )
                 archives.append(archive)
     except (AttributeError, KeyError, TypeError, ValueError):
         raise network_error(vendors.located(address), "it is not a manifest") from None
-    return tuple(archives) if archives and archives[0].name == rows["parts"][0] else ()
+    return tuple(archives) if archives and archives[0].name == rows.parts[0] else ()
 
 
 def _conda_nvcc(session: Session, solution: Solution, cuda: CudaVersion) -> Iterator[str]:
     """The specs for conda's compiler, and for the headers of conda's libraries."""
-    rows, platform = table("building"), solution.problem.target.platform
+    rows, platform = building_table(), solution.problem.target.platform
     releases = f">={cuda.major},<{cuda.major}.{cuda.earliest[1] + 1}.0a0"
-    headers = (conda_row(each.name).get("headers") for each in solution.combination.supplied.builds)
+    headers = (conda_row(each.name).headers for each in solution.combination.supplied.builds)
     if not _is_old(cuda):
         # The channel lacks some releases. An earlier compiler's code runs on a later runtime.
-        yield from (f"{name.format(platform=platform)} {releases}" for name in rows["conda"])
+        yield from (f"{name.format(platform=platform)} {releases}" for name in rows.conda)
         yield from filter(None, headers)
         return
     # The user has listed NVIDIA's cuda-nvcc, which comes without any header.
     channels = session.conda(solution.problem).channels
-    specs = [f"{name} {releases}" for name in rows["conda-headers"]]
-    specs += [f"{name} <{limit}" for name, limit in rows["conda-library-headers"].items()]
+    specs = [f"{name} {releases}" for name in rows.conda_headers]
+    specs += [f"{name} <{limit}" for name, limit in rows.conda_library_headers.items()]
     yield from filter(channels.has, specs)
 
 
@@ -210,11 +210,12 @@ def _conda_gcc(session: Session, solution: Solution, toolchain: Toolchain) -> It
     problem = solution.problem
     platform, specs = problem.target.platform, problem.request.conda
     has_own = any(spec.name.startswith(("gcc", "gxx")) and spec.version for spec in specs)
-    newest = gcc_for(toolchain.cuda, "newest" if has_own else "locked")
+    majors = gcc_for(toolchain.cuda)
+    newest = majors.newest if has_own else majors.locked
     gcc, channels = f"gxx_impl_{platform} <{newest + 1}", session.conda(problem).channels
     if toolchain.nvcc == "host" and not channels.has(gcc):
         return
-    glibc = min(problem.target.glibc, Glibc.parse(table("building")["newest-sysroot"]))
+    glibc = min(problem.target.glibc, Glibc.parse(building_table().newest_sysroot))
     yield from (gcc, f"sysroot_{platform} <={glibc}")
     if solution.combination.python.series < _FIRST_WITHOUT_CRYPT and channels.has("libxcrypt"):
         yield "libxcrypt"
@@ -222,8 +223,8 @@ def _conda_gcc(session: Session, solution: Solution, toolchain: Toolchain) -> It
 
 def _is_old(cuda: CudaVersion) -> bool:
     """Is it from before conda-forge had nvcc?"""
-    return bool(cuda.major < table("building")["conda-from"])
+    return cuda.major < building_table().conda_from
 
 
 def _asks_conda_for_nvcc(request: Request) -> bool:
-    return any(spec.name in table("building")["conda-requests"] for spec in request.conda)
+    return any(spec.name in building_table().conda_requests for spec in request.conda)

@@ -8,6 +8,7 @@ from pathlib import Path
 from cudalock.core.findings import Finding
 from cudalock.cuda.families import family_of
 from cudalock.cuda.target import Gpu
+from cudalock.cuda.values import Capability
 from cudalock.verify.subject import Subject
 
 _TRITON = ("triton", "pytorch-triton")
@@ -16,8 +17,8 @@ _TRITON = ("triton", "pytorch-triton")
 def triton_obstacle(subject: Subject, gpu: Gpu) -> str | None:
     """A reason, which the user has been told, why Triton cannot compile here."""
     family = family_of("triton")
-    if family and family.lowest and gpu.capability < family.lowest:
-        return f"needs {family.lowest.sm} or newer"
+    if family and family.lowest and gpu.capability < Capability.parse(family.lowest):
+        return f"needs {Capability.parse(family.lowest).sm} or newer"
     missing = find_missing_tools(subject)
     return missing[0].message.splitlines()[1] if missing else None
 

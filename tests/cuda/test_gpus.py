@@ -1,7 +1,6 @@
 import pytest
 
-from cudalock.cuda.gpus import parse_gpu
-from cudalock.cuda.tables import table
+from cudalock.cuda.gpus import gpus_table, parse_gpu
 
 
 @pytest.mark.parametrize(
@@ -58,7 +57,7 @@ def test_names_as_people_and_drivers_write_them(text, capability):
 
 
 def test_every_listed_card_is_found_by_its_own_name():
-    for capability, names in table("gpus")["cards"].items():
+    for capability, names in gpus_table().cards.items():
         assert {str(parse_gpu(name).capability) for name in names} == {capability}
 
 

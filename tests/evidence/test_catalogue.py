@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from cudalock.cuda.evidence import Evidence
-from cudalock.cuda.tables import read_data, table
+from cudalock.cuda.families import families_table
+from cudalock.cuda.tables import read_data
 from cudalock.evidence.catalogue import catalogued, filename_of
 from support.gpu_wheels import NEW, OLD, torch_wheel
 from tools import catalogue as catalogue_tool
@@ -22,7 +23,7 @@ def update(machine, *arguments, **env):
 
 
 def test_the_shipped_catalogue_is_small_whole_and_free_of_addresses():
-    texts = {name: shipped(name) for name in table("families")["catalogued"]}
+    texts = {name: shipped(name) for name in families_table().catalogued}
     assert sum(map(len, texts.values())) < 5_000_000
     for name, text in texts.items():
         assert text

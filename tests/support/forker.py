@@ -49,8 +49,9 @@ def _serve():
         importlib.import_module(f"cudalock.{name}")
     for name in ("tomli_w", "yaml"):
         importlib.import_module(name)
-    for name in ("families", "libraries", "toolkits", "gpus", "conda", "building", "signatures"):
-        table(name)
+    for name in ("families", "libraries", "toolkits", "gpus", "conda", "building"):
+        getattr(importlib.import_module(f"cudalock.cuda.{name}"), f"{name}_table")()
+    table("signatures")
     for line in sys.stdin:
         if child := os.fork():
             print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)

@@ -10,8 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from cudalock.core.redaction import redact
-from cudalock.cuda.conda import is_native, pypi_names
-from cudalock.cuda.tables import table
+from cudalock.cuda.conda import conda_table, is_native, pypi_names
 from cudalock.imports.table import import_names
 from cudalock.request.install_commands import INSTALLER, parse_arguments
 
@@ -77,7 +76,7 @@ def _requirement(word: str, *, in_conda: bool) -> Requirement | None:
     """Parse a word. Returns None for a path, a placeholder, a tool or a native conda package."""
     if in_conda or word.startswith("python="):
         name, version = re.fullmatch(r"(?:.*::)?([\w.-]*)(.*)", word).groups()  # type: ignore[union-attr]
-        if name != "python" and (is_native(name) or name in table("conda")["cuda-markers"]):
+        if name != "python" and (is_native(name) or name in conda_table().cuda_markers):
             return None
         if match := re.fullmatch(r"==?([0-9]+(\.[0-9]+)*)[.*]*(=.*)?", version):
             is_series = match[1].count(".") < 2

@@ -56,6 +56,6 @@ def missing_libraries(needs: Sequence[Need], supplied: Supplied, layer: CondaLay
             specs.add(f"{name} >={floor},<{floor.major + 1}" if floor else name)
         # A runtime that is only loaded by name is wanted for its headers, which conda keeps apart.
         if need.demand and library.name == "cudart" and is_split(layer.major):
-            headers = conda_row(name).get("headers")
+            headers = conda_row(name).headers
             specs |= {headers} if headers and headers not in layer.records else set()
     return sorted(specs)

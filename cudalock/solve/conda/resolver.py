@@ -17,6 +17,7 @@ from cudalock.cuda.conda import (
     allows,
     conda_bounds,
     conda_row,
+    conda_table,
     cuda_markers,
     is_plumbing,
     is_split,
@@ -27,7 +28,6 @@ from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.fit import fit
 from cudalock.cuda.libraries import runtime_components
 from cudalock.cuda.lines import is_usable, line_mismatch
-from cudalock.cuda.tables import table
 from cudalock.cuda.target import Target
 from cudalock.cuda.toolkits import toolkits
 from cudalock.cuda.values import CudaVersion
@@ -72,17 +72,19 @@ class CondaProblem:
     @cached_property
     def cpu_groups(self) -> set[str]:
         """The families whose CPU builds may be used."""
-        names = table("conda")["cpu-names"]
+        names = conda_table().cpu_names
         groups = {names[spec.name] for spec in self.specs if spec.name in names}
         for_cuda = [
             s for s in self.specs if re.search("cuda|gpu", s.build) or s.name.endswith("-gpu")
         ]
         asked_for = [*(s.name.removesuffix("-gpu") for s in for_cuda), *self.need_cuda]
-        usual = {row["cpu-group"] for row in table("conda")["family"] if row.get("cpu-is-usual")}
-        groups |= usual - {conda_row(name).get("cpu-group") for name in asked_for}
+        usual = {
+            row.cpu_group for row in conda_table().family if row.cpu_group and row.cpu_is_usual
+        }
+        groups |= usual - {conda_row(name).cpu_group for name in asked_for}
         for spec in self.specs:
             if "cpu" in spec.build or spec.build.startswith(("mkl_", "eigen_")):
-                groups.add(conda_row(spec.name).get("cpu-group") or spec.name.partition("-")[0])
+                groups.add(conda_row(spec.name).cpu_group or spec.name.partition("-")[0])
         return groups
 
 
@@ -195,7 +197,7 @@ class CondaResolver:
             or base.rules.trusted & {build.name, *build.pypi_names}
         ):
             return None
-        group = conda_row(build.name).get("cpu-group")
+        group = conda_row(build.name).cpu_group
         if build.kind == "cpu":
             return None if group in asked.cpu_groups else self._misfit(build, base.target)
         if base.rules.strictness == Strictness.STRICT and (
@@ -203,9 +205,7 @@ class CondaResolver:
         ):
             return misfit
         if major is None:
-            is_asked = any(
-                s.build and conda_row(s.name).get("cpu-group") == group for s in asked.specs
-            )
+            is_asked = any(s.build and conda_row(s.name).cpu_group == group for s in asked.specs)
             unwanted = group and not is_asked and base.rules.strictness == Strictness.STRICT
             return Finding("no-gpu", "error", f"{build} is built for a GPU") if unwanted else None
         return None if build.name in asked.strays else line_mismatch(build, major)
@@ -245,7 +245,7 @@ class CondaResolver:
         def leading(each: CondaLayer) -> set[str]:
             """The requested packages, the frameworks, and which of their pins are kept."""
             names = {name for name in each.newer if not is_plumbing(name)}
-            names |= {name for name in each.records if "cpu-group" in conda_row(name)}
+            names |= {name for name in each.records if conda_row(name).cpu_group}
             records = [each.records[name] for name in names]
             kept = {r.filename for r in records if asked.pins.get(r.name) == r.filename}
             return kept | set(map(str, records))
@@ -305,7 +305,7 @@ def _specs(asked: CondaProblem, major: int | None) -> Iterator[str]:
             yield replace(spec, name="cuda-version", version=release).match_spec
             yield from filter(None, (package_of(each, major) for each in runtime_components()))
             for user in asked.specs:
-                yield from table("conda")["toolkit-parts"].get(user.name, ())
+                yield from conda_table().toolkit_parts.get(user.name, ())
         else:
             yield spec.match_spec
 
@@ -341,7 +341,7 @@ def _unmet_bounds(
         if record.name in asked.base.rules.trusted:
             continue
         driver, toolkit = asked.target.driver, versions.get("cuda-version")
-        if conda_row(record.name).get("makes-ptx") and driver and toolkit:
+        if conda_row(record.name).makes_ptx and driver and toolkit:
             limit = f"<{driver.cuda.major}.{driver.cuda.earliest[1] + 1}"
             if not allows(SpecifierSet(limit), toolkit):
                 yield f"cuda-version {limit}", (record, "ptx-too-new")

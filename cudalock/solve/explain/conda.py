@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from cudalock.core.findings import Finding
-from cudalock.cuda.conda import conda_name, conda_row, cuda_markers
-from cudalock.cuda.tables import table
+from cudalock.cuda.conda import conda_name, conda_row, conda_table, cuda_markers
 from cudalock.cuda.values import Glibc
 from cudalock.imports.table import likely_meant
 from cudalock.index.channels import spec_name
@@ -87,7 +86,7 @@ def _unmatched(resolver: CondaResolver, asked: CondaProblem) -> Diagnosis | None
 
 
 def _where_else(name: str) -> str:
-    for channel, names in table("conda")["own-channel"].items():
+    for channel, names in conda_table().own_channel.items():
         if name in names:
             return f"add --channel {channel}, or list {name} under `pip:` to have its wheels"
     if meant := likely_meant(name):
@@ -108,7 +107,7 @@ def _misfit(resolver: CondaResolver, layer: CondaLayer, strict: CondaProblem) ->
         return None
     # A framework says more than a toolkit's part, and a requested package more than either.
     (spec, steps), name, finding = min(
-        found, key=lambda row: (len(row[0][1]), "cpu-group" not in conda_row(row[1]))
+        found, key=lambda row: (len(row[0][1]), not conda_row(row[1]).cpu_group)
     )
     headline, _, evidence = finding.message.partition("\n")
     if finding.code == "cpu-build":

@@ -38,7 +38,7 @@ def held_back_in_conda(
         else:
             reason, by_gpu = _why_not(resolver, asked, layer, record, newer)
             row = conda_row(name)
-            is_prominent = spec or name == "pytorch" or (by_gpu and "sass" in row)
+            is_prominent = spec or name == "pytorch" or (by_gpu and row.sass)
             is_news = is_prominent and not (is_plumbing(name) or (spec and spec.implied))
             yield HeldBack(name, reason, newer[0] if is_news else "")
 
@@ -55,9 +55,9 @@ def _why_not(
     if resolver.channels.comes_before(record.url, url):
         return f"{record.name} {newer[-1]} is in a channel of lower priority", False
     # tensorflow and jax only wrap the package that has the kernels.
-    wrapped = [layer.records[n] for n in record.needed_names if "cpu-group" in conda_row(n)]
+    wrapped = [layer.records[n] for n in record.needed_names if conda_row(n).cpu_group]
     wrapped = [each for each in wrapped if each.version == record.version]
-    record = wrapped[0] if wrapped and not conda_row(record.name).get("cpu-group") else record
+    record = wrapped[0] if wrapped and not conda_row(record.name).cpu_group else record
     series = "{}.{}".format(*layer.python.series)
     for_python = re.compile(rf"python(_abi)? (>=)?{re.escape(series)}\b")
     rivals = [

@@ -82,9 +82,7 @@ def cpu_conda_packages(
     """Where a package is also in common use on the CPU, that build is allowed, but not silently."""
     for spec in solution.problem.request.conda:
         record, row = layer.records.get(spec.name), conda_row(spec.name)
-        is_meant = (
-            spec.build or spec.implied or ("cpu-group" in row and not row.get("cpu-is-usual"))
-        )
+        is_meant = spec.build or spec.implied or (row.cpu_group and not row.cpu_is_usual)
         if record is None or is_meant or layer.builds[spec.name].kind == "gpu":
             continue
         versions = "*" if "cpu" in record.build else f"=={record.version}"

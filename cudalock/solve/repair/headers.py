@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from cudalock.cuda.tables import table
+from cudalock.cuda.building import building_table
 from cudalock.evidence.conda import leading_numbers
 from cudalock.evidence.distribution import Distribution
 from cudalock.imports.archives import WheelCode
@@ -76,5 +76,5 @@ def _headers(session: Session, wheel: Distribution) -> frozenset[str]:
 
 
 def _edit(header: str, place: str) -> str:
-    instead = table("building")["headers"].get(header)
+    instead = building_table().headers.get(header)
     return f"in {place}, {instead}" if instead else ""

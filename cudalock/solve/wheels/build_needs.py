@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from cudalock.cuda.building import recipe_of
+from cudalock.cuda.building import building_table, recipe_of
 from cudalock.cuda.constraints import Demand
-from cudalock.cuda.tables import table
 from cudalock.cuda.target import Target
 from cudalock.evidence.distribution import Distribution
 from cudalock.index.metadata import parse_declared
@@ -33,7 +32,7 @@ def build_needs(file: Distribution, target: Target, *, is_trusted: bool) -> Iter
             yield _need(
                 name, needed.specifier if bounded else SpecifierSet(), f"is built with {name}"
             )
-    releases = table("building")["cxx-standards"].get(str(metadata.cxx_standard))
+    releases = building_table().cxx_standards.get(str(metadata.cxx_standard))
     if releases and bounded:
         why = f"is compiled as C++{metadata.cxx_standard}, which later torch headers reject"
         yield _need("torch", SpecifierSet(releases), why)

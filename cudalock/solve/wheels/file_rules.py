@@ -57,12 +57,12 @@ def gpu_extra(file: Distribution, problem: Problem, combination: Combination) ->
         return None
     if family.linux_only and is_windows(problem.target.platform):
         return None  # `on_windows` tells why
-    usable = family.gpu_extra_releases and family.gpu_extra_releases.contains(file.version)
+    usable = family.gpu_extra.releases.contains(file.version)
     below = family.plugin and combination.supplied.supplier(family.plugin.format(major=major))
     is_on_cpu = (below and below.kind == "cpu") or file.name in problem.rules.on_cpu
     if is_on_cpu or (family.loads and not usable):
         return None
-    return family.gpu_extra.format(major=major)
+    return family.gpu_extra.name.format(major=major)
 
 
 def gpu_extra_misfit(
@@ -75,7 +75,7 @@ def gpu_extra_misfit(
         message = f"{file.name}[{min(others)}] is for another CUDA than the rest, {major}"
         return Finding("cuda-build-mismatch", "error", message)
     declared = {canonicalize_name(each) for each in file.metadata().extras}
-    releases = (family := family_of(file.name)) and family.gpu_extra_releases
+    releases = (family := family_of(file.name)) and family.gpu_extra and family.gpu_extra.releases
     if extra in declared and releases and releases.contains(file.version):
         return None
     return Finding("cpu-build", "error", f"{file} has no GPU build for CUDA {major} on this index")

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from cudalock.cuda.tables import table
+from cudalock.cuda.families import families_table
 from support.conda import conda_package, python_package
 from support.server import IndexServer
 from support.wheels import make_wheel
@@ -77,7 +77,7 @@ def test_a_lock_installs_from_another_mirror_by_hash(solve, machine, server, pri
 
 def test_a_mirror_stands_in_for_pytorchs_address_in_the_input(solve, server):
     make_wheel(server.folder / "mirror/cu121/torch", "torch", "1.0+cu121")
-    usual = table("families")["torch-index"]["url"]
+    usual = families_table().torch_index.url
     lines = f"torch; --extra-index-url {usual}/cu121"
     flags = "--gpu none --offline --trust torch"
     solve("torch", "--gpu none")
