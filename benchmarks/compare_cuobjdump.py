@@ -26,7 +26,7 @@ from packaging.utils import canonicalize_name
 from cudalock.binary.archive import Archive, DamagedFile
 from cudalock.binary.fatbin import Fatbin, find_fatbins
 from cudalock.core.findings import CudalockError
-from cudalock.cuda.kernels import describe_code
+from cudalock.cuda.gpus import describe_code
 from cudalock.cuda.target import Target
 from cudalock.cuda.values import Glibc, PythonVersion
 from cudalock.evidence.scan import baseline, scan_library

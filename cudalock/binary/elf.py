@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import struct
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
+
+from cudalock.binary.archive import DamagedFile
+from cudalock.binary.fatbin import Bytes
 
 MAGIC = b"\x7fELF"
 _PT_LOAD = 1
@@ -34,3 +41,221 @@ def _segments(head: bytes) -> Iterator[_Segment]:
         for index in range(count if magic == MAGIC else 0):
             kind, flags, offset, length = struct.unpack_from("<IIQ16xQ", head, table + index * size)
             yield _Segment(kind, flags, offset + length)
+
+
+_HEADER = struct.Struct("<6s12xH20xQ12xHH")  # identity, machine, and where the sections are
+_SECTION = struct.Struct("<II16xQQI20x")  # name, type, offset, size, link
+_SYMBOL = struct.Struct("<IBxH16x")  # name, binding, section
+_IDENTITY = b"\x7fELF\x02\x01"  # 64 bits, little-endian
+_DYNAMIC, _DYNSYM, _VERDEF, _VERNEED, _VERSYM = 6, 11, 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
+_NEEDED, _SONAME, _RPATH, _RUNPATH = 1, 14, 15, 29
+_LOCAL, _WEAK = 0, 2
+_HIDDEN = 0x8000
+_MAX_TABLE = 256 << 20
+_MAX_VERSIONS = 4096
+_BLOCK = 1 << 20
+_MOST_TAG_BYTES = 1 << 14
+_LONGEST_PATH = 1 << 16
+_SHORT_NAME = 1024
+_MOST_IMPORTS = 100_000
+_MOST_SECTIONS = 4096
+
+
+class Section(NamedTuple):
+    name: int
+    kind: int
+    offset: int
+    size: int
+    link: int
+
+
+class Import(NamedTuple):
+    name: str
+    version: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Dynamic:
+    """Each table is read when it is first asked for. A damaged one reads as short or empty."""
+
+    path: str
+    machine: int
+    sections: list[Section]
+    names_index: int
+    data: Bytes | None = None
+    """Its bytes, where it is no file on disk."""
+
+    @cached_property
+    def _tags(self) -> dict[int, list[str]]:
+        found: dict[int, list[str]] = {}
+        for tag, value in _rows(struct.Struct("<qQ"), self._table(_DYNAMIC)[:_MOST_TAG_BYTES]):
+            if tag in (_NEEDED, _SONAME, _RPATH, _RUNPATH):
+                found.setdefault(tag, []).append(self._string(value))
+        return found
+
+    @property
+    def needed(self) -> list[str]:
+        return [name[:_SHORT_NAME] for name in self._tags.get(_NEEDED, [])]
+
+    @property
+    def soname(self) -> str | None:
+        return self._tags.get(_SONAME, [None])[0]
+
+    @property
+    def runpath(self) -> list[str] | None:
+        return self._tags[_RUNPATH][0].split(":") if _RUNPATH in self._tags else None
+
+    @property
+    def rpath(self) -> list[str]:
+        """The loader ignores it beside a RUNPATH."""
+        usable = _RPATH in self._tags and self.runpath is None
+        return self._tags[_RPATH][0].split(":") if usable else []
+
+    @cached_property
+    def needed_versions(self) -> dict[int, tuple[str, str]]:
+        """The library and the version behind each index."""
+        table, found = self._table(_VERNEED), {}
+        for at, (_, _, library, first, _) in _chain(struct.Struct("<HHIII"), table, 0):
+            for _, (_, _, index, name, _) in _chain(struct.Struct("<IHHII"), table, at + first):
+                found[index] = (self._string(library), self._string(name))
+        return found
+
+    @cached_property
+    def versions(self) -> dict[int, str]:
+        """Those that it defines. The first is only the file's own name."""
+        table, found = self._table(_VERDEF), {}
+        for at, (index, first, _) in _chain(struct.Struct("<4xH6xII"), table, 0):
+            found[index] = self._string(int.from_bytes(table[at + first :][:4], "little"))
+        return found
+
+    @cached_property
+    def imports(self) -> list[Import]:
+        """The symbols that it cannot do without."""
+        strings, versions = self._strings(), self.needed_versions
+        return [
+            Import(_at(strings, name).decode(errors="replace"), versions.get(index, (0, None))[1])
+            for (name, info, section), index in self._symbols()
+            if name and not section and info >> 4 != _WEAK
+        ]
+
+    @property
+    def short_imports(self) -> tuple[bytes, ...]:
+        """Its undefined symbols, weak ones too, within bounds that suit an untrusted file."""
+        strings = self._strings()
+        names = (name for (name, _, section), _ in self._symbols() if name and not section)
+        starts = (strings[name : name + _SHORT_NAME] for name in islice(names, _MOST_IMPORTS))
+        return tuple(each.partition(b"\0")[0] for each in starts)
+
+    def defines(self, wanted: Import) -> bool:
+        indexes = self._exports.get(hash(wanted.name.encode()), ())
+        if wanted.version is None:  # which takes the oldest version, or else the default one
+            return any(index & ~_HIDDEN < 3 or not index & _HIDDEN for index in indexes)
+        return any(i < 2 or self.versions.get(i & ~_HIDDEN) == wanted.version for i in indexes)
+
+    @cached_property
+    def _exports(self) -> dict[int, tuple[int, ...]]:
+        """Version indexes by each name's hash; TensorFlow's names alone would take 100 MB."""
+        strings, found = self._strings(), dict[int, tuple[int, ...]]()
+        shared: dict[int, tuple[int]] = {}
+        for (name, info, section), index in self._symbols():
+            if section and info >> 4 != _LOCAL:
+                key, one = (
+                    hash(strings[name : strings.find(0, name)]),
+                    shared.setdefault(index, (index,)),
+                )
+                found[key] = found[key] + one if key in found else one
+        return found
+
+    def section(self, name: str) -> Section | None:
+        names, wanted = self._content(self.names_index), f"{name}\0".encode()
+        return next((each for each in self.sections if names.startswith(wanted, each.name)), None)
+
+    def constants(self) -> Iterator[bytes]:
+        """Its read-only data, in blocks that overlap by enough to hold a name."""
+        rodata = self.section(".rodata")
+        if rodata:
+            for start in range(0, min(rodata.size, _MAX_TABLE), _BLOCK):
+                assert rodata
+                yield self._read(rodata.offset + start, min(rodata.size - start, _BLOCK + 256))
+
+    def _symbols(self) -> Iterator[tuple[tuple[int, ...], int]]:
+        symbols = self._table(_DYNSYM)
+        count = len(symbols) // _SYMBOL.size
+        indexes = self._table(_VERSYM)[: 2 * count].ljust(2 * count, b"\0")
+        return zip(_rows(_SYMBOL, symbols), memoryview(indexes).cast("H"), strict=True)
+
+    def _index(self, kind: int) -> int:
+        return next((i for i, each in enumerate(self.sections) if each.kind == kind), -1)
+
+    def _table(self, kind: int) -> bytes:
+        return self._content(self._index(kind))
+
+    def _strings(self) -> bytes:
+        return self._content(self.sections[self._index(_DYNAMIC)].link)
+
+    def _string(self, offset: int) -> str:
+        link = self.sections[self._index(_DYNAMIC)].link
+        start = self.sections[link].offset + offset if link < len(self.sections) else 0
+        text = self._read(start, 256)
+        return os.fsdecode(_at(text if 0 in text else self._read(start, _LONGEST_PATH), 0))
+
+    def _content(self, index: int) -> bytes:
+        if not 0 <= index < len(self.sections):
+            return b""
+        return self._read(self.sections[index].offset, self.sections[index].size)
+
+    def _read(self, offset: int, size: int) -> bytes:
+        return _read(self.path, self.data, offset, size)
+
+
+def read_dynamic(path: str) -> Dynamic | None:
+    """Return None for a file that is missing, cut short, or not a dynamic 64-bit ELF file."""
+    library = _parse(path, None) if os.path.isfile(path) else None
+    is_dynamic = library and any(section.kind == _DYNAMIC for section in library.sections)
+    return library if is_dynamic else None
+
+
+def read_library(data: Bytes) -> Dynamic:
+    """Read a library or a program from its bytes. Raises DamagedFile if it is not a valid one."""
+    library = _parse("", data)
+    if library is None or len(library.sections) > _MOST_SECTIONS:
+        raise DamagedFile("it is not a valid 64-bit ELF file")
+    return library
+
+
+def _parse(path: str, data: Bytes | None) -> Dynamic | None:
+    head = _read(path, data, 0, _HEADER.size)
+    if len(head) < _HEADER.size or not head.startswith(_IDENTITY):
+        return None
+    _, machine, table, count, names = _HEADER.unpack(head)
+    rows = _rows(_SECTION, _read(path, data, table, count * _SECTION.size))
+    sections = [Section(*row) for row in rows]
+    return Dynamic(path, machine, sections, names, data) if names < len(sections) else None
+
+
+def _read(path: str, data: Bytes | None, offset: int, size: int) -> bytes:
+    size = min(size, _MAX_TABLE)
+    if data is not None:
+        return bytes(data[offset : offset + size])
+    with contextlib.suppress(OSError, OverflowError, ValueError), open(path, "rb", 0) as stream:
+        stream.seek(offset)
+        return stream.read(size)
+    return b""
+
+
+def _rows(row: struct.Struct, table: bytes) -> Iterator[tuple[int, ...]]:
+    return row.iter_unpack(table[: len(table) - len(table) % row.size])
+
+
+def _chain(row: struct.Struct, table: bytes, at: int) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Yield entries whose last field is the distance to the next."""
+    while at + row.size <= min(len(table), _MAX_VERSIONS * row.size):
+        fields = row.unpack_from(table, at)
+        yield at, fields
+        if fields[-1] < row.size:
+            return
+        at += fields[-1]
+
+
+def _at(strings: bytes, offset: int) -> bytes:
+    return strings[offset : max(offset, strings.find(0, offset))]

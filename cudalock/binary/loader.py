@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import platform
 import re
+import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from cudalock.binary.dynamic import Dynamic, Import, read_dynamic
+from cudalock.binary.elf import Dynamic, Import, read_dynamic
 
 LIBRARY_PATH, PRELOAD, BY_PATH = "LD_LIBRARY_PATH", "LD_PRELOAD", "its full path"
 CACHE, DEFAULT = "the ld.so cache", "the system's folders"
@@ -172,3 +174,25 @@ def _in(
     for folder in folders:
         expanded = folder.replace("${ORIGIN}", origin).replace("$ORIGIN", origin)
         yield os.path.join(expanded or ".", soname), route
+
+
+SYSTEM_CACHE = Path("/etc/ld.so.cache")
+_MAGIC = b"glibc-ld.so.cache1.1"
+_ENTRIES = 48
+_ENTRY = struct.Struct("<4xII4xQ")  # name, path, the processor features that it needs
+
+
+def read_cache(path: Path = SYSTEM_CACHE) -> dict[str, list[str]]:
+    """The paths for each soname, in the loader's order. Empty if there is no usable cache."""
+    found: dict[str, list[str]] = {}
+    try:
+        data = path.read_bytes()
+        data = data[data.index(_MAGIC) :]  # until glibc 2.32, an older format comes first
+        (count,) = struct.unpack_from("<I", data, len(_MAGIC))
+        for *offsets, features in _ENTRY.iter_unpack(data[_ENTRIES:][: count * _ENTRY.size]):
+            name, file = (os.fsdecode(data[at : data.index(0, at)]) for at in offsets)
+            if not features:
+                found.setdefault(name, []).append(file)
+    except (OSError, ValueError, struct.error):
+        return {}
+    return found

@@ -18,7 +18,7 @@ from cudalock.core.findings import Refused, errors
 from cudalock.cuda.constraints import constraints
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.fit import fit
-from cudalock.cuda.kernels import describe_code
+from cudalock.cuda.gpus import describe_code
 from cudalock.cuda.target import Target
 from cudalock.cuda.toolkits import minimum_driver
 from cudalock.cuda.values import Capability

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 from cudalock.core.findings import Finding, by_severity
 from cudalock.cuda.compat import lifted
-from cudalock.cuda.compilers import compiler_findings
 from cudalock.cuda.conda import components_in
 from cudalock.cuda.constraints import (
     Demand,
@@ -21,7 +20,7 @@ from cudalock.cuda.constraints import (
     variant_for,
 )
 from cudalock.cuda.evidence import Evidence
-from cudalock.cuda.fit import fit
+from cudalock.cuda.fit import compiler_findings, fit
 from cudalock.cuda.libraries import component_of, plain_soname
 from cudalock.cuda.target import Target
 

@@ -14,12 +14,12 @@ from cudalock.cuda.families import bounds_of
 from cudalock.cuda.fit import fit
 from cudalock.cuda.libraries import (
     Component,
+    as_on_windows,
     component_of,
     component_of_wheel,
     components,
     soname_version,
 )
-from cudalock.cuda.library_names import as_on_windows
 from cudalock.cuda.target import Target, is_windows
 from cudalock.cuda.values import CudaVersion
 

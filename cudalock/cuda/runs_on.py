@@ -10,8 +10,7 @@ from cudalock.cuda.audit import as_loaded
 from cudalock.cuda.conda import conda_row
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.fit import fit, lowest_gpu, relies_on_ptx
-from cudalock.cuda.gpus import is_listed
-from cudalock.cuda.kernels import is_integrated
+from cudalock.cuda.gpus import is_integrated, is_listed
 from cudalock.cuda.target import Gpu, Target, is_windows
 from cudalock.cuda.values import Capability, CudaVersion, DriverVersion
 

@@ -15,8 +15,7 @@ from pathlib import Path
 from cudalock.binary.pe import Dll, read_dll
 from cudalock.core.findings import Finding, Severity
 from cudalock.cuda.constraints import supplier
-from cudalock.cuda.libraries import component_of, is_driver_library
-from cudalock.cuda.library_names import as_on_linux, as_on_windows
+from cudalock.cuda.libraries import as_on_linux, as_on_windows, component_of, is_driver_library
 from cudalock.cuda.tables import table
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.libraries import missing_torch_library

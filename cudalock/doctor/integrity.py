@@ -9,8 +9,7 @@ from pathlib import Path
 
 from cudalock.core.findings import Finding, Severity
 from cudalock.cuda.families import stand_ins
-from cudalock.cuda.libraries import component_of
-from cudalock.cuda.library_names import is_shared_library
+from cudalock.cuda.libraries import component_of, is_shared_library
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.symptoms import Symptom
 from cudalock.install.integrity import locked_losses

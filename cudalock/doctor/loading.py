@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cudalock.binary.archive import DamagedFile
-from cudalock.binary.dynamic import Dynamic
+from cudalock.binary.elf import Dynamic
 from cudalock.core.findings import Finding, bad_input, errors
 from cudalock.doctor.fitting import misfits
 from cudalock.doctor.installation import Installation

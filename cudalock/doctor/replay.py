@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from cudalock.binary.dynamic import Dynamic
+from cudalock.binary.elf import Dynamic
 from cudalock.binary.loader import Loaded, Process
 from cudalock.cuda.libraries import component_of, components, is_driver_library, soname_version
 from cudalock.cuda.symbols import owner_of

@@ -7,7 +7,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
-from cudalock.binary.dynamic import Dynamic, Import
+from cudalock.binary.elf import Dynamic, Import
 from cudalock.binary.loader import Loaded
 from cudalock.binary.numpy_abi import is_for_numpy_1
 from cudalock.core.findings import Finding, Severity

@@ -16,7 +16,7 @@ from cudalock.binary.archive import Archive
 from cudalock.binary.fatbin import Fatbin
 from cudalock.cuda.evidence import Compiler, KernelGroups
 from cudalock.cuda.families import Clue
-from cudalock.cuda.library_names import as_on_linux
+from cudalock.cuda.libraries import as_on_linux
 from cudalock.cuda.toolkits import toolkit_of_ptx
 from cudalock.cuda.values import Arch, CudaVersion
 from cudalock.evidence.scan import Scan

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from cudalock.binary import elf, pe
 from cudalock.binary.conda_archive import CondaArchive
 from cudalock.cuda.evidence import Evidence, Gap, Unknown
-from cudalock.cuda.library_names import as_on_linux, is_shared_library
+from cudalock.cuda.libraries import as_on_linux, is_shared_library
 from cudalock.cuda.toolkits import toolkit_of_ptx
 from cudalock.cuda.values import Arch, CudaVersion
 from cudalock.evidence.clues import parse_arches

@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cudalock.binary.dynamic import Dynamic
+from cudalock.binary.elf import Dynamic
 from cudalock.binary.pe import Dll
 from cudalock.cuda.evidence import Evidence
 from cudalock.evidence.conda import needs_reading, read_record

@@ -23,8 +23,7 @@ from cudalock.cuda.evidence import (
     Variant,
 )
 from cudalock.cuda.families import Family, bounds_of, family_of
-from cudalock.cuda.libraries import component_of, components
-from cudalock.cuda.library_names import as_on_linux, is_dll, is_shared_library
+from cudalock.cuda.libraries import as_on_linux, component_of, components, is_dll, is_shared_library
 from cudalock.cuda.symbols import first_torch
 from cudalock.cuda.toolkits import toolkit_of_ptx
 from cudalock.cuda.values import Arch, CudaVersion

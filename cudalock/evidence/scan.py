@@ -15,12 +15,10 @@ from typing import IO
 from zipfile import ZipInfo
 
 from cudalock.binary import elf, pe
-from cudalock.binary.archive import Archive
-from cudalock.binary.dynamic import read_dynamic, read_library
-from cudalock.binary.fatbin import MAGIC, Bytes, Fatbin, find_fatbins
-from cudalock.binary.folder import Folder
-from cudalock.binary.kernel_names import kernel_name
-from cudalock.cuda.library_names import as_on_linux
+from cudalock.binary.archive import Archive, Folder
+from cudalock.binary.elf import read_dynamic, read_library
+from cudalock.binary.fatbin import MAGIC, Bytes, Fatbin, find_fatbins, kernel_name
+from cudalock.cuda.libraries import as_on_linux
 from cudalock.cuda.values import Arch, CudaVersion
 
 # A deflate stream cannot be entered in the middle, and the tables that tell what a library links

@@ -11,7 +11,6 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from cudalock.core.findings import Finding
-from cudalock.imports.gaps import unread_files, unsearched_folders
 from cudalock.imports.summary import UNREADABLE, Summary, summarize
 from cudalock.imports.table import (
     ChangedCall,
@@ -22,7 +21,7 @@ from cudalock.imports.table import (
 )
 from cudalock.imports.tree import Tree
 from cudalock.imports.uses import Use
-from cudalock.imports.walk import Place
+from cudalock.imports.walk import LocatedUse
 
 _PATH_EDIT = re.compile(r"(?:sys\.path(?:\.(?:append|insert|extend)| *\+?=|\[:)|addsitedir)(.*)")
 _NOT_CODE = re.compile(
@@ -37,7 +36,7 @@ _CHOICE = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class ProjectUses:
-    places: Sequence[Place] = ()
+    places: Sequence[LocatedUse] = ()
     """The uses of other packages and of the standard library, in the order met."""
     patches: Sequence[str] = ()
     generated: Sequence[str] = ()
@@ -62,7 +61,7 @@ class ProjectUses:
         return [*unread_files(self.unread), *unsearched_folders(self.unsearched)]
 
     @property
-    def third_party(self) -> list[Place]:
+    def third_party(self) -> list[LocatedUse]:
         imports = (each for each in self.places if each.use.kind == "import")
         return [each for each in imports if not is_standard(each.use.top)]
 
@@ -114,7 +113,7 @@ class _Reader:
                     if use.kind == "import" and not is_skipped:
                         imported_names.update(use.dotted.split("."))
                     if not (is_skipped or self._follow(use, path, folders)):
-                        places.append(Place(None, path, use))
+                        places.append(LocatedUse(None, path, use))
         return ProjectUses(
             places=places,
             patches=self._patches,
@@ -235,3 +234,47 @@ def _folder(path: str) -> str:
 
 def _join(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder not in ("", ".") else name
+
+
+_MOST_NAMED = 6
+
+
+def unread_files(reasons: Mapping[str, str]) -> list[Finding]:
+    """One warning for each reason. `reasons` says of each path why it was not read."""
+    paths: dict[str, list[str]] = {}
+    for path, reason in reasons.items():
+        paths.setdefault(reason, []).append(path)
+    findings = []
+    for reason, (first, *others) in paths.items():
+        message = f"{first} {reason}\nso its imports were not read"
+        if others:
+            message += f"\nthe same goes for {_listed(others)}"
+        fix = "add what the code needs to the input yourself"
+        findings.append(Finding("input-changed", "warning", message, fix))
+    return findings
+
+
+def unsearched_folders(folders: Collection[str]) -> list[Finding]:
+    """A note on the folders in which the search for code stopped, if there are any."""
+    if not folders:
+        return []
+    message = (
+        f"not searched to the end for code: {_listed([f'{name}/' for name in folders])}\n"
+        "a module there is read if an import or the README leads straight to it"
+    )
+    return [Finding("input-changed", "note", message)]
+
+
+def partly_checked(packages: Collection[str]) -> list[Finding]:
+    """A note on the packages of which the check read only a part, if there are any."""
+    if not packages:
+        return []
+    message = f"too large for the import check to read whole: {_listed(packages)}"
+    return [Finding("input-changed", "note", message, "`cudalock verify` runs the imports")]
+
+
+def _listed(names: Collection[str]) -> str:
+    text = ", ".join(sorted(names)[:_MOST_NAMED])
+    if len(names) > _MOST_NAMED:
+        text += f" and {len(names) - _MOST_NAMED} more"
+    return text

@@ -29,7 +29,7 @@ _MOST_IN_A_PACKAGE = 250
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class LocatedUse:
     """Where a use stands."""
 
     package: Code | None
@@ -46,7 +46,7 @@ class Place:
 class Break:
     """A name that is used and seems not to be there."""
 
-    place: Place
+    place: LocatedUse
     use: Use
     """The place's use, as it was looked up."""
     name: str
@@ -83,7 +83,7 @@ class Walk:
     ) -> None:
         """`versions` has every package and Python. `follows` says whose own imports are checked."""
         self._site, self._versions, self._follows = site, versions, follows
-        self._queue: deque[Place] = deque()
+        self._queue: deque[LocatedUse] = deque()
         self._loaded: set[str] = set()
         self._counts: dict[str, int] = {}
         self._patches: set[str] = set()
@@ -91,7 +91,7 @@ class Walk:
         """The packages that have modules which it came to and, at a limit, did not read."""
 
     def find_breaks(
-        self, places: Iterable[Place], modules: Iterable[str], patches: Iterable[str] = ()
+        self, places: Iterable[LocatedUse], modules: Iterable[str], patches: Iterable[str] = ()
     ) -> list[Break]:
         """Start at some uses in the project, and at the import of some modules."""
         self._queue += places
@@ -104,7 +104,7 @@ class Walk:
                 found.setdefault((each.importer, each.name), each)
         return [each for each in found.values() if not is_patched(each.name, self._patches)]
 
-    def _check(self, place: Place) -> Break | None:
+    def _check(self, place: LocatedUse) -> Break | None:
         use = place.use
         if use.is_optional and not self._is_evaluated(use):
             return None
@@ -156,7 +156,7 @@ class Walk:
         setuptools = self._site.packages.get("setuptools")
         return setuptools is not None and Version(setuptools.version).major >= 60
 
-    def _known_removal(self, place: Place, use: Use) -> Break | None:
+    def _known_removal(self, place: LocatedUse, use: Use) -> Break | None:
         removal = OLD_PROTOC if use.module == OLD_PROTOC.name else removal_of(use.dotted)
         if removal is None:
             return None
@@ -209,7 +209,7 @@ class Walk:
             self._loaded.add(name)
             for each in top.package.summary(path).uses:
                 if each.kind != "siblings" and each.top and each.top not in top.package.modules:
-                    self._queue.append(Place(top.package, path, each))
+                    self._queue.append(LocatedUse(top.package, path, each))
 
     def _load(self, module: Module) -> None:
         package, count = module.package, self._counts.get(module.package.name, 0)
@@ -227,7 +227,9 @@ class Walk:
                 self._load_siblings(module, use.module)
             else:
                 self._queue.append(
-                    Place(package, module.path, use._replace(module=module.resolve(use.module)))
+                    LocatedUse(
+                        package, module.path, use._replace(module=module.resolve(use.module))
+                    )
                 )
 
     def _load_siblings(self, module: Module, ending: str) -> None:

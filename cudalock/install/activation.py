@@ -11,8 +11,7 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from cudalock.cuda.building import compiled_for
-from cudalock.cuda.cuda_home import toolchain_variables
+from cudalock.cuda.building import compiled_for, toolchain_variables
 from cudalock.cuda.target import MACHINES
 from cudalock.files.storage import replace_file
 from cudalock.install.environment import (

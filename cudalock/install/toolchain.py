@@ -14,8 +14,7 @@ from pathlib import Path
 
 from cudalock.build.unpacking import unpack
 from cudalock.core.findings import Finding
-from cudalock.cuda.building import gcc_for
-from cudalock.cuda.cuda_home import GCC_SCRIPT, NVCC_SCRIPT, TOOLS
+from cudalock.cuda.building import GCC_SCRIPT, NVCC_SCRIPT, TOOLS, gcc_for
 from cudalock.cuda.libraries import component_of
 from cudalock.cuda.target import MACHINES
 from cudalock.files.storage import cache_dir, writable

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from cudalock.core.findings import Finding
-from cudalock.cuda.cuda_home import gpu_variables
+from cudalock.cuda.building import gpu_variables
 from cudalock.files.storage import replace_file
 from cudalock.host.probe import find_toolkits
 from cudalock.install.activation import package_variables

@@ -68,8 +68,7 @@ class InstalledEnvironment:
     @cached_property
     def machine(self) -> Machine:
         """The loader's settings under its variables, and the libraries that have been read."""
-        from cudalock.binary.ld_cache import read_cache
-        from cudalock.binary.loader import Machine
+        from cudalock.binary.loader import Machine, read_cache
 
         return Machine(self.variables, read_cache())
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from cudalock.cuda.library_names import is_shared_library
+from cudalock.cuda.libraries import is_shared_library
 from cudalock.installed.records import CondaInstalled, distributions, info_text, owned_files
 
 if TYPE_CHECKING:

@@ -15,15 +15,13 @@ from typing import TYPE_CHECKING, Any
 
 from packaging.version import InvalidVersion, Version
 
-from cudalock.binary.archive import DamagedFile
-from cudalock.binary.dynamic import Dynamic
-from cudalock.binary.folder import Folder
+from cudalock.binary.archive import DamagedFile, Folder
+from cudalock.binary.elf import Dynamic
 from cudalock.binary.pe import Dll, read_dll
 from cudalock.cuda.conda import conda_family_of
 from cudalock.cuda.evidence import Evidence, Gap, Unknown
 from cudalock.cuda.families import Family, family_of
-from cudalock.cuda.libraries import component_of
-from cudalock.cuda.library_names import as_on_linux, is_dll, is_shared_library
+from cudalock.cuda.libraries import as_on_linux, component_of, is_dll, is_shared_library
 from cudalock.evidence.installed import read_installed_conda
 from cudalock.evidence.reader import read_wheel
 from cudalock.index.channels import Record

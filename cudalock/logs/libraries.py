@@ -13,13 +13,14 @@ from cudalock.cuda.constraints import supplier
 from cudalock.cuda.families import bounds, torch_index_packages
 from cudalock.cuda.libraries import (
     Component,
+    as_on_linux,
     component_of,
     component_of_wheel,
     components,
+    is_dll,
     is_driver_library,
     soname_version,
 )
-from cudalock.cuda.library_names import as_on_linux, is_dll
 from cudalock.cuda.symbols import first_release, is_from_nvcc, owner_of
 from cudalock.cuda.tables import table
 from cudalock.cuda.values import CudaVersion

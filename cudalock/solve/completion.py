@@ -10,9 +10,9 @@ from packaging.requirements import Requirement
 
 from cudalock.core.findings import Finding
 from cudalock.cuda.building import recipe_of
-from cudalock.cuda.compilers import could_serve, own_faults
 from cudalock.cuda.constraints import supplier
 from cudalock.cuda.evidence import Evidence
+from cudalock.cuda.fit import could_serve, own_faults
 from cudalock.cuda.libraries import (
     component_of,
     components,

@@ -25,8 +25,8 @@ from cudalock.request.options import lasting_flags
 from cudalock.request.sent_variables import variables_sent, written_addresses
 from cudalock.solve.build_requirements import locked_requirements
 from cudalock.solve.compat import compat_lines
-from cudalock.solve.explain.annotation import Annotation
 from cudalock.solve.explain.held_back import added_for
+from cudalock.solve.explain.notes import Annotation
 from cudalock.solve.job import Job
 from cudalock.solve.problem import Problem
 from cudalock.solve.session import Session

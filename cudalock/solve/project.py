@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from cudalock.core.findings import CudalockError, Finding, Refused, bad_input, by_severity
-from cudalock.imports.compiling import headers_at_run_time
+from cudalock.imports.extensions import headers_at_run_time
 from cudalock.imports.project import read_project
 from cudalock.imports.tree import Tree
 from cudalock.index.pages import Freshness
@@ -25,8 +25,8 @@ from cudalock.request.digest import input_hash
 from cudalock.request.model import CondaSpec, Options, Request, Wanted
 from cudalock.request.options import GivenOption
 from cudalock.request.sources import channel_sources
-from cudalock.solve.explain.annotation import Annotation, notes_on, with_held_back
 from cudalock.solve.explain.nodes import limiting_nodes
+from cudalock.solve.explain.notes import Annotation, notes_on, with_held_back
 from cudalock.solve.explain.refusal import explain_refusal
 from cudalock.solve.job import Job, completed, trusted_before
 from cudalock.solve.lock_builder import is_same_lock, sealed_target

@@ -23,7 +23,7 @@ from cudalock.solve.repair.repairer import repair_solution
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Solution
 from cudalock.solve.sources import sources_for
-from cudalock.solve.wheels.series import current_on
+from cudalock.solve.wheels.ordering import current_on
 
 
 class Revisit(contextlib.ExitStack):

@@ -95,8 +95,7 @@ class Session:
 
     def conda(self, problem: Problem) -> CondaResolver:
         """The resolver for a problem's channels."""
-        from cudalock.solve.conda.channels import open_channels
-        from cudalock.solve.conda.resolver import CondaResolver
+        from cudalock.solve.conda.resolver import CondaResolver, open_channels
 
         request = problem.request
         key = tuple(sorted({spec.channel for spec in request.conda if spec.channel}))

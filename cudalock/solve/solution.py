@@ -18,7 +18,7 @@ from cudalock.cuda.constraints import Demand, cuda_line, toolkit_release
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.target import Target
 from cudalock.cuda.values import CudaVersion, PythonVersion
-from cudalock.imports.walk import Place
+from cudalock.imports.walk import LocatedUse
 from cudalock.index.channels import Record
 from cudalock.index.files import File, Origin
 from cudalock.index.metadata import Metadata
@@ -148,7 +148,7 @@ class Solution:
     """Why mending held a package back."""
     additions: Mapping[str, str] = field(default_factory=dict)
     """Why it added one."""
-    unprovided: Sequence[Place] = ()
+    unprovided: Sequence[LocatedUse] = ()
     """The project's imports for which it found no package."""
     trusted_imports: frozenset[str] = frozenset()
     """The trusted names that the project imports, be they locked or not."""

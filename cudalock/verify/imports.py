@@ -17,7 +17,7 @@ from cudalock.doctor.imports import InstalledModules
 from cudalock.imports import table
 from cudalock.imports.project import ProjectUses, read_project
 from cudalock.imports.uses import Use
-from cudalock.imports.walk import Break, Place, is_patched
+from cudalock.imports.walk import Break, LocatedUse, is_patched
 from cudalock.lock.graph import packages_of
 from cudalock.lock.model import LockedTarget
 from cudalock.request.model import Options
@@ -59,7 +59,7 @@ class ImportRun:
                 detail = result.detail or self.installed.versions[name]
                 report.add(f"{name}: import", result.status, detail)
                 if result.status == "failed":
-                    skew.add(name, Place(self.installed.code[name], "", use), result)
+                    skew.add(name, LocatedUse(self.installed.code[name], "", use), result)
             failures = [(place, each) for place, each in of_project if each.status == "failed"]
             for place, result in failures:
                 skew.add(place.line, place, result)
@@ -82,7 +82,7 @@ class ImportRun:
         paths = (each.path for each in self.target.packages if each.name == name and each.path)
         return any(os.path.normpath(path) == "." for path in paths)
 
-    def _of_project(self, uses: ProjectUses) -> Iterator[Place]:
+    def _of_project(self, uses: ProjectUses) -> Iterator[LocatedUse]:
         """Each use once. Of the standard library's names, only those that some Python lacks."""
         seen = set()
         for place in uses.places:
@@ -143,7 +143,7 @@ def _is_projects_own_doing(result: StepResult, uses: ProjectUses) -> bool:
     return is_patched(use.dotted, uses.patches) or (uses.edits_path and is_unknown_top)
 
 
-def _report_project(results: Sequence[tuple[Place, StepResult]], report: Report) -> None:
+def _report_project(results: Sequence[tuple[LocatedUse, StepResult]], report: Report) -> None:
     failed = [(place, each) for place, each in results if each.status == "failed"]
     skipped = [(place, each) for place, each in results if each.status == "not-run"]
     if failed or skipped:
@@ -168,7 +168,7 @@ class Skew:
     def findings(self) -> list[Finding]:
         return list(self._found.values())
 
-    def add(self, who: str, start: Place, result: StepResult) -> None:
+    def add(self, who: str, start: LocatedUse, result: StepResult) -> None:
         """Record one failed import. `start` is the import that was tried, and `who` has it."""
         if len(self._found) >= _MOST_FINDINGS:
             return
@@ -176,7 +176,7 @@ class Skew:
         places = [] if start.package else [start]
         for file, line in error["places"]:
             if owner := self._installed.owner(file):
-                places.append(Place(*owner, Use(line, "")))
+                places.append(LocatedUse(*owner, Use(line, "")))
         use = failed_use(error["text"])
         if use and (found := self._break(use, places, start)):
             pair = (found.importer, found.provider or found.name)
@@ -186,7 +186,7 @@ class Skew:
             known = diagnose(replace(result, probe=who, step="import"), who)
             self._found[error["text"] or who] = self._of_other_error(known, places)
 
-    def _break(self, use: Use, places: list[Place], start: Place) -> Break | None:
+    def _break(self, use: Use, places: list[LocatedUse], start: LocatedUse) -> Break | None:
         """The culprit is the last place outside the package that lacks the name."""
         if not start.package and use.top == start.use.top and len(places) == 1:
             use = start.use if use.dotted.startswith(start.use.module) else use
@@ -226,7 +226,7 @@ class Skew:
             fix = f"add {known[0]}"
         return Finding("version-skew", "error", message, fix)
 
-    def _of_other_error(self, finding: Finding, places: list[Place]) -> Finding:
+    def _of_other_error(self, finding: Finding, places: list[LocatedUse]) -> Finding:
         """An error of no known kind, raised in one package on behalf of another."""
         packages = [each.package for each in places if each.package]
         callers = [each for each in packages if each is not packages[-1]]

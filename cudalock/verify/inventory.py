@@ -13,8 +13,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name, canonicalize_version
 
 from cudalock.core.findings import Finding
-from cudalock.cuda.libraries import component_of, component_of_wheel
-from cudalock.cuda.library_names import is_shared_library
+from cudalock.cuda.libraries import component_of, component_of_wheel, is_shared_library
 from cudalock.installed.integrity import MissingFiles
 from cudalock.installed.records import installed_packages
 from cudalock.lock.model import LockedTarget

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cudalock.binary.archive import DamagedFile
-from cudalock.binary.dynamic import Dynamic
+from cudalock.binary.elf import Dynamic
 from cudalock.binary.fatbin import Fatbin, find_fatbins
 from cudalock.binary.pe import Dll
 from cudalock.core.findings import Finding, Severity
 from cudalock.cuda.evidence import Evidence
-from cudalock.cuda.kernels import describe_code, ptx_runs, sass_runs
+from cudalock.cuda.gpus import describe_code, ptx_runs, sass_runs
 from cudalock.cuda.target import Driver, Gpu
 from cudalock.cuda.toolkits import toolkit_of_ptx
 from cudalock.cuda.values import Arch, Capability

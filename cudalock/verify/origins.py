@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from cudalock.core.findings import Finding, Severity, errors
-from cudalock.cuda.libraries import component_of, first_wheels, is_driver_library
-from cudalock.cuda.library_names import is_dll
+from cudalock.cuda.libraries import component_of, first_wheels, is_dll, is_driver_library
 from cudalock.verify.report import LoadedLibrary, Report
 from cudalock.verify.subject import Subject
 

@@ -15,8 +15,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from cudalock.binary.archive import MAX_DIRECTORY, MAX_TEXT, Archive, DamagedFile
-from cudalock.binary.dynamic import read_library
-from cudalock.binary.elf import first_segment_end
+from cudalock.binary.elf import first_segment_end, read_library
 from cudalock.binary.fatbin import MAGIC, find_fatbins
 from cudalock.cuda.values import Arch
 from support.gpu_wheels import fatbin, library

@@ -3,8 +3,7 @@ import struct
 import pytest
 import zstandard
 
-from cudalock.binary.fatbin import find_fatbins
-from cudalock.binary.kernel_names import kernel_name
+from cudalock.binary.fatbin import find_fatbins, kernel_name
 
 TEXT = b".text._ZN4vllm6marlin6MarlinILi1EEEvPK4int4\0"
 # Two literals, a match that repeats them twice, and then the text as literals.

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from cudalock.binary.archive import Archive, DamagedFile
-from cudalock.binary.dynamic import read_library
+from cudalock.binary.elf import read_library
 from cudalock.binary.fatbin import MAGIC, find_fatbins
 from support.gpu_wheels import fatbin, library
 

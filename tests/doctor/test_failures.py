@@ -20,7 +20,7 @@ def load(path):
 
 
 def has_driver():
-    from cudalock.binary.ld_cache import read_cache
+    from cudalock.binary.loader import read_cache
 
     return "libcuda.so.1" in read_cache()
 

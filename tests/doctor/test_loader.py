@@ -8,9 +8,8 @@ import subprocess
 
 import pytest
 
-from cudalock.binary.dynamic import read_dynamic
-from cudalock.binary.ld_cache import read_cache
-from cudalock.binary.loader import Machine, Process
+from cudalock.binary.elf import read_dynamic
+from cudalock.binary.loader import Machine, Process, read_cache
 from support.wheels import compile_library
 
 SEEDS = int(os.environ.get("LOADER_SEEDS", "12"))

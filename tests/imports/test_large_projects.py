@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-from cudalock.imports.compiling import run_time_compiles
+from cudalock.imports.extensions import run_time_compiles
 from cudalock.imports.project import read_project
 from cudalock.imports.tree import Tree
 from cudalock.index.trees import find_code, source_files

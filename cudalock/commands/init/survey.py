@@ -21,11 +21,10 @@ from cudalock.cuda.conda import pypi_names
 from cudalock.cuda.families import meanings
 from cudalock.files.storage import parse_toml
 from cudalock.imports import table
-from cudalock.imports.compiling import own_extensions, run_time_compiles
-from cudalock.imports.gaps import unread_files, unsearched_folders
-from cudalock.imports.project import read_project
+from cudalock.imports.extensions import own_extensions, run_time_compiles
+from cudalock.imports.project import read_project, unread_files, unsearched_folders
 from cudalock.imports.tree import Tree
-from cudalock.imports.walk import Place
+from cudalock.imports.walk import LocatedUse
 from cudalock.index.metadata import Metadata, parse_declared
 from cudalock.index.source_metadata import listed_requirements, tree_metadata
 from cudalock.request.digest import read_as_written
@@ -115,9 +114,9 @@ class Survey:
         return gaps
 
     @property
-    def imports(self) -> list[Place]:
+    def imports(self) -> list[LocatedUse]:
         """The first import of each third-party module."""
-        first: dict[str, Place] = {}
+        first: dict[str, LocatedUse] = {}
         for place in self._uses.third_party:
             first.setdefault(place.use.top, place)
         return list(first.values())
@@ -361,7 +360,7 @@ class Survey:
             yield Line(each.written, each.origin, is_proposal=True)
 
 
-def imported_lines(package: str, place: Place) -> Iterator[Line]:
+def imported_lines(package: str, place: LocatedUse) -> Iterator[Line]:
     yield Line(package, f"{place.line} imports {place.use.top}", "imported")
     for name in table.needed_beside(package):
         yield Line(name, f"{package} needs it", "imported")

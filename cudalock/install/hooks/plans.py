@@ -16,13 +16,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cudalock.binary.dynamic import Dynamic, read_dynamic
+from cudalock.binary.elf import Dynamic, read_dynamic
 from cudalock.core.findings import Finding, Refused
 from cudalock.cuda import compat
-from cudalock.cuda.compilers import spare_ptxas
 from cudalock.cuda.evidence import Evidence
-from cudalock.cuda.libraries import component_of, components, is_driver_library
-from cudalock.cuda.library_names import is_dll, is_shared_library
+from cudalock.cuda.fit import spare_ptxas
+from cudalock.cuda.libraries import (
+    component_of,
+    components,
+    is_dll,
+    is_driver_library,
+    is_shared_library,
+)
 from cudalock.cuda.target import Target, is_windows
 from cudalock.files.storage import replace_file
 from cudalock.install.hooks import compat as compat_hook

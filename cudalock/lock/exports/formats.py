@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cudalock.core.findings import Finding, bad_input
 from cudalock.cuda import compat
-from cudalock.cuda.compilers import spare_ptxas
+from cudalock.cuda.fit import spare_ptxas
 from cudalock.files.containment import check_destination
 from cudalock.files.storage import write_text
 from cudalock.lock.exports.common import servers_with_logins, variables_in

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from cudalock.core.findings import bad_input
-from cudalock.cuda.cuda_home import (
+from cudalock.cuda.building import (
     GCC_SCRIPT,
     NVCC_SCRIPT,
     TOOLS,

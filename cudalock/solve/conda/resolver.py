@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -33,7 +34,11 @@ from cudalock.cuda.toolkits import toolkits
 from cudalock.cuda.values import CudaVersion
 from cudalock.evidence.conda import CondaEvidence
 from cudalock.index.channels import Channels, Record, VirtualPackage, spec_name, system_packages
+from cudalock.index.condarc import default_channel
+from cudalock.index.rattler.process import Rattler
+from cudalock.index.sources import Network
 from cudalock.request.model import CondaSpec
+from cudalock.request.sources import channel_names
 from cudalock.solve.problem import Combination, Problem, Strictness
 from cudalock.solve.solution import CondaLayer
 
@@ -348,3 +353,21 @@ def _unmet_bounds(
         for needed, code in conda_bounds(record.name, record.version, record.build):
             if needed.name in versions and not allows(needed.specifier, versions[needed.name]):
                 yield f"{needed.name} {needed.specifier}".strip(), (record, code)
+
+
+@contextlib.contextmanager
+def open_channels(problem: Problem, network: Network) -> Iterator[tuple[Channels, list[Finding]]]:
+    """The channels, and a note if one had to be added for Python."""
+    request, default, notes = problem.request, default_channel(), []
+    with Rattler(network) as rattler:
+        channels = Channels(rattler, problem.target.platform, request.options.exclude_newer)
+        listed = channel_names(request, rattler.settings)
+        for name in listed:
+            other = "URL, for a mirror," if name == default else default
+            fix = f"--channel {other} replaces the input's channels; repeat it for each one to keep"
+            channels.add(name, "run once without --offline" if network.offline else fix)
+        if not (channels.has_python or default in listed or rattler.settings.forbidding(default)):
+            message = f"{', '.join(channels.names)} has no Python, so {default} was added"
+            channels.add(default, "add a channel that has Python, with --channel")
+            notes.append(Finding("input-changed", "note", message))
+        yield channels, notes

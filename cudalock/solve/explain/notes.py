@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from cudalock.core.findings import Finding
 from cudalock.cuda.building import recipe_of
-from cudalock.cuda.compilers import compiler_findings
 from cudalock.cuda.families import TRITON_PORT, meanings
-from cudalock.cuda.fit import fit
+from cudalock.cuda.fit import compiler_findings, fit
 from cudalock.cuda.target import is_windows
+from cudalock.cuda.vendors import vendor_of
 from cudalock.index.channels import Channels
 from cudalock.index.metadata import declared_extras
-from cudalock.solve.explain.cpu_builds import cpu_conda_packages
-from cudalock.solve.problem import applies
+from cudalock.request.sources import vendors_root
+from cudalock.solve.compat import compat_findings
+from cudalock.solve.completion import late_compiler_findings
+from cudalock.solve.explain.cpu_builds import cpu_conda_packages, cpu_wheels
+from cudalock.solve.explain.held_back import HeldBack
+from cudalock.solve.problem import Problem, VendorWheels, applies
+from cudalock.solve.session import Session
 from cudalock.solve.solution import Choice, CondaLayer, Solution
+from cudalock.solve.toolchain import toolchain_findings
 
 
 def notes_on_wheels(solution: Solution) -> Iterator[Finding]:
@@ -105,3 +111,84 @@ def _source_build(choice: Choice) -> Finding:
     if needs_the_system:
         lines.append("that may need a compiler and system libraries")
     return Finding("source-build", "warning" if needs_the_system else "note", "\n".join(lines))
+
+
+def notes_on_vendor_wheels(solution: Solution) -> Iterator[Finding]:
+    wheels = solution.problem.vendor_wheels or VendorWheels()
+    yield from solution.problem.vendor_faults
+    taken = [name for name in sorted(wheels.files) if name in solution.choices]
+    if taken:
+        yield _prebuilt(solution, taken, wheels)
+    for name, choice in sorted(solution.choices.items()):
+        vendor = vendor_of(name)
+        if vendor is None or name in taken or choice.origin:
+            continue
+        if not choice.file.is_wheel and name in wheels.lacking:
+            message = f"{name} is not taken prebuilt: {vendor.host} has no wheel that serves here"
+            yield Finding("prebuilt", "note", message)
+        is_on_cpu = choice.file.is_wheel and choice.evidence.kind != "gpu"
+        is_meant = name in solution.problem.rules.trusted or not solution.target.gpus
+        if vendor.cpu_on_index and is_on_cpu and not is_meant:
+            message = f"{choice} has no GPU code; its makers publish that at {vendor.host}"
+            fix = f"add --trust {name} if the CPU will do"
+            if name in wheels.lacking:
+                message += "\nnone of their wheels serves here"
+            elif vendors_root(solution.problem.request.options) is None:
+                fix = f"let that host be asked, or name a mirror with --vendors URL; or {fix}"
+            yield Finding("cpu-build", "warning", message, fix)
+
+
+def _prebuilt(solution: Solution, names: list[str], wheels: VendorWheels) -> Finding:
+    listed = ", ".join(str(solution.choices[name]) for name in names)
+    lines = [f"taken prebuilt from the makers, which saves compiling: {listed}"]
+    how = f"the line `--no-binary {','.join(names)}` builds from source"
+    if wheels.passed_over and "torch" in solution.choices:
+        lines.append(f"{solution.choices['torch']} is the newest that they are built for")
+        how += f", for torch {wheels.passed_over}"
+    return Finding("prebuilt", "note", "\n".join(lines), how if wheels.are_optional else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Annotation:
+    findings: Sequence[Finding]
+    held_back: Mapping[str, str] = field(default_factory=dict)
+    held_back_in_conda: Mapping[str, str] = field(default_factory=dict)
+    """For each package of a layer, why it is not newer."""
+
+
+def notes_on(session: Session, solution: Solution) -> list[Finding]:
+    """What holds for the chosen packages, whatever else the indexes have."""
+    findings = list(solution.findings)
+    if solution.conda:
+        findings += notes_on_conda(
+            solution, solution.conda, session.conda(solution.problem).channels
+        )
+    findings += [*toolchain_findings(solution), *notes_on_vendor_wheels(solution)]
+    findings += [*compat_findings(solution), *late_compiler_findings(solution)]
+    return [*findings, *cpu_wheels(session, solution), *notes_on_wheels(solution)]
+
+
+def with_held_back(
+    session: Session, problem: Problem, solution: Solution, findings: Sequence[Finding]
+) -> Annotation:
+    """Add why packages are not the newest. That may read other releases, and solve again."""
+    findings, in_conda = list(findings), {}
+    if layer := solution.conda:
+        from cudalock.solve.explain.conda import held_back_in_conda
+
+        resolver = session.conda(solution.problem)
+        asked = replace(
+            resolver.state(solution.problem, solution.combination), need_cuda=layer.need_cuda
+        )
+        for name, reason, newest in held_back_in_conda(resolver, asked, layer):
+            in_conda[name] = reason
+            if newest:
+                message = f"{layer.records[name]} is not the newest ({newest})\n{reason}"
+                findings.append(Finding("held-back", "note", message))
+    wheels = HeldBack(session, problem, solution)
+    preferences = solution.problem.preferences
+    if not (preferences.nearest or solution.problem.request.options.as_of):  # those have one note
+        findings += wheels.findings()
+    return Annotation(
+        findings, {name: wheels.why_not_newer(name) for name in solution.choices}, in_conda
+    )

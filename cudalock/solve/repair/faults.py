@@ -13,7 +13,7 @@ from cudalock.core.findings import Finding, Undetermined
 from cudalock.cuda.families import meanings
 from cudalock.cuda.values import PythonVersion
 from cudalock.imports.project import ProjectUses
-from cudalock.imports.walk import Place
+from cudalock.imports.walk import LocatedUse
 from cudalock.request.model import Wanted
 from cudalock.solve.adjustments import Adjustment, try_adjustments
 from cudalock.solve.pipeline import solve
@@ -119,7 +119,7 @@ class Fault:
     """The best first."""
     code: str | None = "version-skew"
     """That of the warning, should no repair work. None for a bound that may go unmet."""
-    place: Place | None = None
+    place: LocatedUse | None = None
     advice: str = ""
 
     def adjustment(self, repair: Repair) -> Adjustment[Repair]:

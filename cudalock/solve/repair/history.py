@@ -9,8 +9,8 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from cudalock.evidence.distribution import Distribution
+from cudalock.solve.wheels.ordering import current_on
 from cudalock.solve.wheels.releases import Release
-from cudalock.solve.wheels.series import current_on
 
 
 class Change(NamedTuple):

@@ -25,8 +25,8 @@ from cudalock.solve.repair.faults import Addition, Constraint, Fault, OlderPytho
 from cudalock.solve.repair.history import Change, History
 from cudalock.solve.repair.release_dates import Ages
 from cudalock.solve.session import Session
+from cudalock.solve.wheels.ordering import current_on
 from cudalock.solve.wheels.releases import Release
-from cudalock.solve.wheels.series import current_on
 
 _MOST_NAMESAKES = 3
 _EXTENSION = re.compile(r"(?i)cuda|gpu|ext|cpp|kernel|ops|native|backend|lib|(^|_)c($|_)")

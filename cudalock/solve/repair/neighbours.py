@@ -16,7 +16,7 @@ from cudalock.index.metadata import parse_declared
 from cudalock.solve.repair.release_dates import Ages
 from cudalock.solve.solution import Solution
 from cudalock.solve.supplied import floor_of
-from cudalock.solve.wheels.series import can_be_dated, current_on, series_of
+from cudalock.solve.wheels.ordering import can_be_dated, current_on, series_of
 
 _MOST_NAMED = 8
 

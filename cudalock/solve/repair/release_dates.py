@@ -10,8 +10,8 @@ from cudalock.cuda.families import is_framework
 from cudalock.imports.table import is_foundation, is_timeless
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Solution
+from cudalock.solve.wheels.ordering import can_be_dated, current_on, series_of
 from cudalock.solve.wheels.releases import Release
-from cudalock.solve.wheels.series import can_be_dated, current_on, series_of
 
 # A release counts as old after this many days: if the user's bound holds it, if anything else
 # does, and if it is the last of its package.

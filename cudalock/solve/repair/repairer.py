@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from cudalock.core.findings import Finding
 from cudalock.cuda.families import family_of, meanings
-from cudalock.imports.gaps import partly_checked
+from cudalock.imports.project import partly_checked
 from cudalock.imports.table import likely_providers
-from cudalock.imports.walk import Place
+from cudalock.imports.walk import LocatedUse
 from cudalock.solve.adjustments import Adjustment, try_adjustments
 from cudalock.solve.pipeline import solve
 from cudalock.solve.problem import Problem
@@ -204,7 +204,7 @@ def _held_back(solution: Solution, fault: Fault, repair: Constraint | OlderPytho
     return Finding("held-back", "note", f"{chosen} is not the newest\n{fault.reason}")
 
 
-def _unprovided(faults: Sequence[Fault]) -> Iterator[Place]:
+def _unprovided(faults: Sequence[Fault]) -> Iterator[LocatedUse]:
     for fault in faults:
         if fault.place and fault.culprit is None and fault.neighbour is None:
             yield fault.place

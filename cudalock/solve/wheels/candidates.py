@@ -29,7 +29,7 @@ from cudalock.solve.problem import Combination, Problem, Strictness, applies
 from cudalock.solve.solution import Need
 from cudalock.solve.tags import allows_python, marker_holds
 from cudalock.solve.wheels import file_rules, positions
-from cudalock.solve.wheels.build_needs import build_needs
+from cudalock.solve.wheels.needs import build_needs
 from cudalock.solve.wheels.ordering import in_order
 from cudalock.solve.wheels.releases import Release, Releases
 

@@ -23,7 +23,7 @@ from cudalock.solve.solution import Edge, Need, ReleaseId
 from cudalock.solve.wheels.candidates import NO_EXTRAS, Candidate, Candidates
 from cudalock.solve.wheels.positions import EVERYTHING
 from cudalock.solve.wheels.precedence import Precedence
-from cudalock.solve.wheels.reading_ahead import ReadingAhead
+from cudalock.solve.wheels.prefetch import ReadingAhead
 
 _CONFLICTS_KEPT = 3  # for each pair of packages; later ones repeat them for older releases
 

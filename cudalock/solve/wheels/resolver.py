@@ -14,10 +14,10 @@ from cudalock.cuda.families import alias_of, family_of, is_framework
 from cudalock.evidence.distribution import Distribution
 from cudalock.solve.solution import Choice, Edge, Failure, Need, ReleaseId, Result, Solution
 from cudalock.solve.wheels.candidates import NO_EXTRAS, Candidates
+from cudalock.solve.wheels.ordering import preferred_series, series_of
+from cudalock.solve.wheels.prefetch import ReadingAhead
 from cudalock.solve.wheels.pubgrub import Unsolved, run_pubgrub
-from cudalock.solve.wheels.reading_ahead import ReadingAhead
 from cudalock.solve.wheels.releases import Release
-from cudalock.solve.wheels.series import preferred_series, series_of
 from cudalock.solve.wheels.store import Store
 
 

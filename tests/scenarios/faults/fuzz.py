@@ -18,7 +18,7 @@ import atheris
 with atheris.instrument_imports(include=["cudalock"]):
     import cudalock.request.formats.environment_yml  # noqa: F401
     from cudalock.binary.archive import Archive, DamagedFile
-    from cudalock.binary.dynamic import read_dynamic
+    from cudalock.binary.elf import read_dynamic
     from cudalock.binary.fatbin import find_fatbins
     from cudalock.core.findings import CudalockError
     from cudalock.evidence.scan import baseline, scan_whole

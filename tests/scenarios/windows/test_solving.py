@@ -3,7 +3,7 @@
 import pytest
 import tomli
 
-from cudalock.cuda.library_names import as_on_linux, as_on_windows
+from cudalock.cuda.libraries import as_on_linux, as_on_windows
 from cudalock.evidence.conda_reader import as_shell, read_arch_list
 from support.gpu_wheels import MIDDLE, extension_wheel, fatbin, torch_wheel
 from support.torch_index import TorchIndex
