@@ -31,43 +31,48 @@ _LEGACY = ("setuptools<81",)
 _FIRST_EDITABLES = date(2022, 12, 1)  # by when every backend could build them
 
 
-class Requirements(NamedTuple):
+class BuildRequirements(NamedTuple):
+    """What one source package is built with, and the warnings of locking that."""
+
     packages: tuple[LockedPackage, ...] = ()
     findings: tuple[Finding, ...] = ()
 
 
 def build_problem(requires: Sequence[str], target: Target) -> Problem:
-    """The problem of an isolated build's environment, with what its backend will ask for."""
-    declared = [each for each in map(parse_declared, requires or _LEGACY) if each and not each.url]
+    """Return the problem of an isolated build's environment, with what its backend will add."""
+    parsed = map(parse_declared, requires or _LEGACY)
+    declared = [requirement for requirement in parsed if requirement and not requirement.url]
     later = building_table().backends_add
-    lines = [*map(str, declared), *(n for e in declared for n in later.get(e.name.lower(), ()))]
+    lines = list(map(str, declared))
+    for requirement in declared:
+        lines += later.get(requirement.name.lower(), ())
     request = Request(wanted=tuple(map(_line, lines)), options=Options(torch_index="off"))
     machine = replace(target, gpus=(), driver=None)
     return Problem(request=request, target=machine, rules=Rules(strictness=Strictness.LOOSE))
 
 
-def locked_requirements(session: Session, solution: Solution, choice: Choice) -> Requirements:
+def locked_requirements(session: Session, solution: Solution, choice: Choice) -> BuildRequirements:
     """Lock what a choice is built with. What builds against torch has that in the environment."""
     if choice.file.is_wheel or choice.evidence.torch_link:
-        return Requirements()
+        return BuildRequirements()
     pin = solution.problem.preferences.kept_pin(choice.name)
     pins = pin.build_requirements if pin and solution.keeps_pin(choice.name) else None
     is_of_own_lock = pin and (pin.url or pin.path) and pin.source != "wheel"
     if pins == () and is_of_own_lock:
-        return Requirements()  # a lock from before they were recorded stays as it is
+        return BuildRequirements()  # a lock from before they were recorded stays as it is
     requires = choice.metadata.build_requires
     if not choice.metadata.has_build_system:
         requires = [*_LEGACY, *requires]
     if not requires:
-        return Requirements()
+        return BuildRequirements()
     problem = replace(
         build_problem(requires, solution.target),
         preferences=_preferences(solution, choice, pins or ()),
     )
-    constraints = tuple(each for each in solution.problem.request.constraints if not each.implied)
+    constraints = [line for line in solution.problem.request.constraints if not line.implied]
     findings = []
     with session.without_builds():
-        result = solve(session, problem.with_request(constraints=constraints))
+        result = solve(session, problem.with_constraints(constraints))
         if constraints and not isinstance(result, Solution):
             result = solve(session, problem)
             message = f"{choice} cannot be built within the constraints, so its build ignores them"
@@ -75,22 +80,22 @@ def locked_requirements(session: Session, solution: Solution, choice: Choice) ->
     if not isinstance(result, Solution):
         message = f"what {choice} is built with does not solve, and is not locked"
         message += f"\nit asks for {', '.join(requires)}"
-        return Requirements(findings=(Finding("build-tooling", "warning", message),))
+        return BuildRequirements(findings=(Finding("build-tooling", "warning", message),))
     chosen = (result.choices[name] for name in sorted(result.choices))
-    packages = (_package(session, result, each, solution.problem) for each in chosen)
-    return Requirements(tuple(packages), tuple(findings))
+    packages = (_package(session, result, tool, solution.problem) for tool in chosen)
+    return BuildRequirements(tuple(packages), tuple(findings))
 
 
 def _preferences(solution: Solution, choice: Choice, pins: Sequence[LockedPackage]) -> Preferences:
     """Releases of the package's time, but for those that the user bounds, and for NumPy."""
-    bounded = (each for each in solution.problem.request.wanted if each.is_bounded)
-    preferred = {each.name: each.requirement.specifier for each in bounded if not each.implied}
+    bounded = (line for line in solution.problem.request.wanted if line.is_bounded)
+    preferred = {line.name: line.requirement.specifier for line in bounded if not line.implied}
     # An extension has to load with the environment's NumPy.
-    if numpy := next((each for each in solution.builds if "numpy" in each.python_names), None):
+    if numpy := solution.build_of("numpy"):
         preferred["numpy"] = SpecifierSet(f"=={numpy.version}")
     day = _day(solution, choice)
     return Preferences(
-        pins={each.name: each for each in pins},
+        pins={pin.name: pin for pin in pins},
         preferred=preferred,
         as_of=str(day) if day else None,
     )
@@ -111,7 +116,8 @@ def _day(solution: Solution, choice: Choice) -> date | None:
 
 
 def _package(session: Session, tools: Solution, choice: Choice, problem: Problem) -> LockedPackage:
-    file, pin = choice.file, tools.problem.preferences.pins.get(choice.name)
+    file = choice.file
+    pin = tools.problem.preferences.pins.get(choice.name)
     if pin and pin.location(problem.lock_dir) == file.url and not file.sha256:
         return pin  # learning its hash again would take the whole file
     return LockedPackage(

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from cudalock.core.findings import Finding
 from cudalock.cuda import compat
-from cudalock.cuda.target import is_linux
+from cudalock.cuda.target import Driver, is_linux
 from cudalock.request.conda_specs import matches_spec
 from cudalock.request.model import CondaSpec
 from cudalock.solve.problem import Problem
@@ -39,7 +39,7 @@ def with_compat(session: Session, problem: Problem) -> Problem:
 
 
 def releases_for(problem: Problem) -> list[compat.CompatRelease]:
-    """Those that each of the target's machines can use or has no need of. A lock's comes first."""
+    """Return those that each of the machines can use or has no need of, the lock's first."""
     target = problem.target
     if not is_linux(target.platform):
         return []
@@ -47,13 +47,14 @@ def releases_for(problem: Problem) -> list[compat.CompatRelease]:
     usable = [
         release
         for release in compat.usable_releases(target.gpus, target.driver)
-        if all(release.lifts(d) or d.cuda.earliest >= release.cuda.earliest for d in drivers)
+        if all(_suits(release, driver) for driver in drivers)
     ]
     pinned = problem.preferences.conda_pins.get(compat.PACKAGE, "")
     return sorted(usable, key=lambda release: f"-{release.branch}." not in pinned)
 
 
 def compat_findings(solution: Solution) -> Iterator[Finding]:
+    """Say what the line `cuda-compat` led to, or why it is left out."""
     if not (solution.asked and _line(solution.asked)):
         return
     target = solution.asked.target
@@ -85,16 +86,20 @@ def _why_none(problem: Problem) -> str:
     if not compat.usable_releases(target.gpus, target.driver):
         return f"no release runs over {target.driver} and drives this GPU"
     if usable := releases_for(problem):
-        cudas = ", ".join(str(each.cuda) for each in usable)
+        cudas = ", ".join(str(release.cuda) for release in usable)
         return f"the releases for this driver are {cudas}, and the line or the channel has none"
     return "no one release runs over the drivers of all the machines"
 
 
 def compat_lines(solution: Solution) -> list[str]:
-    """The user's line, as a lock lists it, if it led to a package."""
+    """Return the user's line, as a lock lists it, if it led to a package."""
     line = solution.asked and _line(solution.asked)
     return [f"conda:{line}"] if line and solution.problem.own_driver else []
 
 
 def _line(problem: Problem) -> CondaSpec | None:
     return next((spec for spec in problem.request.conda if spec.name == compat.LINE), None)
+
+
+def _suits(release: compat.CompatRelease, driver: Driver) -> bool:
+    return release.lifts(driver) or driver.cuda.earliest >= release.cuda.earliest

@@ -23,6 +23,8 @@ from cudalock.solve.solution import Solution
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Job:
+    """One run of `solve`: its files, its flags, and how it talks to the user."""
+
     inputs: Sequence[Path]
     """If there are none: the lock's, else the one that the folder has."""
     lock_path: Path
@@ -65,33 +67,38 @@ class Job:
 
 
 def completed(job: Job, model: LockedTarget | None) -> tuple[Job, list[Finding]]:
-    """Inputs and flags that are not given are those that the lock was solved with."""
+    """Fill in the inputs and flags that are not given, from the target that the lock has."""
     command = job.command or shlex.join(["cudalock", "solve", *map(str, job.inputs)])
-    lock_dir, notes = job.lock_path.parent, list[Finding]()
-    recorded = [Path(os.path.normpath(lock_dir / each)) for each in model.inputs] if model else []
-    inputs = job.inputs or (recorded if all(path.exists() for path in recorded) else [])
-    project = lock_dir if inputs and not job.inputs else job.project
-    if not inputs:
+    job = replace(job, command=command)
+    lock_dir = job.lock_path.parent
+    recorded = [Path(os.path.normpath(lock_dir / path)) for path in model.inputs] if model else []
+    notes: list[Finding] = []
+    if not job.inputs and recorded and all(path.exists() for path in recorded):
+        job = replace(job, inputs=recorded, project=lock_dir)
+    elif not job.inputs:
         found, notes = find_input(Path())
-        inputs = [found]
-    same = set(map(os.path.realpath, inputs)) == set(map(os.path.realpath, recorded))
-    if model and model.flags and same:
-        given = lasting_flags(job.flags)
-        # Fixes tell people to add --relax, so that flag alone displaces no other.
-        if job.keeps_flags or set(given) <= {"--relax"}:
-            job = replace(job, flags=job.flags.over(parse_flags(model.flags)))
-            if kept := [each for each in lasting_flags(job.flags) if each not in given]:
-                message = f"solved with the lock's {' '.join(kept)}"
-                fix = "other such flags of `solve` take their place; for none, delete the lock"
-                notes.append(Finding("input-chosen", "note", message, fix))
-        if dropped := [each for each in model.flags if each not in lasting_flags(job.flags)]:
-            message = f"solved without the lock's {' '.join(dropped)}"
-            notes.append(Finding("input-chosen", "note", message, "to keep one, give it again"))
-    return replace(job, inputs=inputs, project=project, command=command), notes
+        job = replace(job, inputs=[found])
+    is_same_input = set(map(os.path.realpath, job.inputs)) == set(map(os.path.realpath, recorded))
+    if not (model and model.flags and is_same_input):
+        return job, notes
+
+    given = lasting_flags(job.flags)
+    # Fixes tell people to add --relax, so that flag alone displaces no other.
+    if job.keeps_flags or set(given) <= {"--relax"}:
+        job = replace(job, flags=job.flags.over(parse_flags(model.flags)))
+    applied = lasting_flags(job.flags)
+    if kept := [flag for flag in applied if flag not in given]:
+        message = f"solved with the lock's {' '.join(kept)}"
+        fix = "other such flags of `solve` take their place; for none, delete the lock"
+        notes.append(Finding("input-chosen", "note", message, fix))
+    if dropped := [flag for flag in model.flags if flag not in applied]:
+        message = f"solved without the lock's {' '.join(dropped)}"
+        notes.append(Finding("input-chosen", "note", message, "to keep one, give it again"))
+    return job, notes
 
 
 def trusted_before(job: Job, previous: LockedTarget) -> list[str]:
-    """The names that an earlier `--trust` flag gave, and that this run does not."""
+    """Return the names that an earlier `--trust` flag gave, and that this run does not."""
     names = set(previous.trusted_by_flag)
     if previous.contents_hash is None and previous.trusted:
         # The first release did not record where trust came from, and counted CPU builds too.

@@ -27,6 +27,7 @@ from cudalock.solve.build_requirements import locked_requirements
 from cudalock.solve.compat import compat_lines
 from cudalock.solve.explain.held_back import added_for
 from cudalock.solve.explain.notes import Annotation
+from cudalock.solve.input_lines import all_lines
 from cudalock.solve.job import Job
 from cudalock.solve.problem import Problem
 from cudalock.solve.session import Session
@@ -47,32 +48,24 @@ _TRANSIENT_CODES = (
 )
 
 
-def to_lock(session: Session, name: str, solution: Solution, notes: Annotation) -> LockedTarget:
-    """The target, without what only its inputs can tell."""
+def _locked_target(
+    session: Session, name: str, solution: Solution, notes: Annotation
+) -> LockedTarget:
+    """Return the target, without what only its inputs can tell."""
     solution = _as_compiled(solution)
-    problem, target, builds = solution.problem, solution.target, solution.builds
-    own = replace(target, driver=problem.own_driver or target.driver)
+    problem = solution.problem
+    target = solution.target
+    as_it_is = replace(target, driver=problem.own_driver or target.driver)
+    trusted = _trusted(solution)
     choices = [choice for _, choice in sorted(solution.choices.items())]
-    conda = (
-        list(_conda_packages(session, solution, solution.conda, notes)) if solution.conda else []
-    )
-    trusted = problem.rules.trusted & {build.name for build in builds}
-    if target.gpus:  # a wanted CPU build counts as trusted, which keeps `install` from refusing it
-        on_cpu = (each for each in builds if each.kind == "cpu")
-        trusted |= {each.name for each in on_cpu if each.conda or each.name in problem.rules.on_cpu}
-    judged = [build for build in builds if build.name not in trusted]
-    tools = {each.name: locked_requirements(session, solution, each) for each in choices}
-    findings = [*audit(builds, own, trusted), *notes.findings]
-    findings += [finding for each in tools.values() for finding in each.findings]
-    raised = {replace(each, severity="note") for each in findings if each.severity == "warning"}
-    findings = [
-        replace(f, message=_relative(f.message, problem)) for f in findings if f not in raised
-    ]
-    driver = lowest_driver(judged, target, Supplied([b for b in judged if b.conda]).cuda)
-    wheels = [
-        _package(session, solution, e, notes.held_back, tools[e.name].packages) for e in choices
-    ]
-    glibcs = [package.glibc for package in (*conda, *wheels)]
+    packages = list(_conda_packages(session, solution, notes))
+    findings = [*audit(solution.builds, as_it_is, trusted), *notes.findings]
+    tools = [locked_requirements(session, solution, choice) for choice in choices]
+    for choice, needed in zip(choices, tools, strict=True):
+        packages.append(_package(session, solution, choice, notes.held_back, needed.packages))
+        findings += needed.findings
+    judged = [build for build in solution.builds if build.name not in trusted]
+    conda_cuda = Supplied([build for build in judged if build.conda]).cuda
     return LockedTarget(
         name=name,
         request_hash=problem.request.digest(),
@@ -80,25 +73,43 @@ def to_lock(session: Session, name: str, solution: Solution, notes: Annotation) 
         project=problem.request.name,
         parts=tuple(problem.request.names_by_part().items()),
         default_parts=problem.request.default_parts,
-        solved_for=own,
+        solved_for=as_it_is,
         cuda=solution.cuda,
         runs_on=RunsOn(
-            driver=driver,
+            driver=lowest_driver(judged, target, conda_cuda),
             architectures=architectures(judged, target),
-            glibc=max(filter(None, glibcs), default=None),
+            glibc=max((package.glibc for package in packages if package.glibc), default=None),
             python=_lowest_python(choices, target),
         ),
         trusted=tuple(sorted(trusted | solution.trusted_imports)),
-        findings=tuple(by_severity(findings)),
+        findings=_as_recorded(findings, problem),
         toolchain=toolchain_of(solution),
         variables=problem.request.variables,
-        packages=(*conda, *wheels),
+        packages=tuple(packages),
     )
+
+
+def _trusted(solution: Solution) -> frozenset[str]:
+    """Return the trusted packages. A wanted CPU build is one, or `install` would refuse it."""
+    rules = solution.problem.rules
+    trusted = rules.trusted & {build.name for build in solution.builds}
+    if not solution.target.gpus:
+        return trusted
+    on_cpu = (build for build in solution.builds if build.kind == "cpu")
+    return trusted | {build.name for build in on_cpu if build.conda or build.name in rules.on_cpu}
+
+
+def _as_recorded(findings: Sequence[Finding], problem: Problem) -> tuple[Finding, ...]:
+    """Sort findings, make their paths relative, and drop each note that is also a warning."""
+    repeats = {replace(f, severity="note") for f in findings if f.severity == "warning"}
+    kept = (finding for finding in findings if finding not in repeats)
+    return tuple(by_severity(replace(f, message=_relative(f.message, problem)) for f in kept))
 
 
 def _as_compiled(solution: Solution) -> Solution:
     """Give each source package the architectures that it will be compiled for."""
-    toolchain, choices = toolchain_of(solution), dict(solution.choices)
+    toolchain = toolchain_of(solution)
+    choices = dict(solution.choices)
     chips = compiled_for(solution.target.gpus, toolchain.cuda) if toolchain else []
     for name, choice in solution.choices.items():
         if choice.evidence.compiles_cuda:
@@ -114,12 +125,16 @@ def _package(
     held_back: Mapping[str, str],
     requirements: tuple[LockedPackage, ...],
 ) -> LockedPackage:
-    problem, file, origin = solution.problem, choice.file, choice.origin or Origin("file")
+    problem = solution.problem
+    file = choice.file
+    origin = choice.origin or Origin("file")
     pin = problem.preferences.kept_pin(choice.name)
     if origin.kind != "file":
-        sha256, size = "", None
+        sha256 = ""
+        size = None
     elif pin and pin.url == file.url and not file.sha256:
-        sha256, size = pin.sha256, pin.size  # learning it again would take the whole file
+        sha256 = pin.sha256  # learning it again would take the whole file
+        size = pin.size
     else:
         sha256, size = session.file_of(solution, choice).digest()
     suppliers = (solution.combination.supplied.supplier(need.name) for need in choice.needs)
@@ -153,14 +168,17 @@ def _package(
 
 
 def _needed_wheels(session: Session, solution: Solution, choice: Choice) -> set[str]:
-    """An extra of a conda package may add wheels that the choice does not name itself."""
+    """Return the wheels that a choice needs, also through the extras of a conda package."""
     needs = session.candidates_of(solution).unsupplied(list(choice.needs))
     return {need.name for need in needs} & solution.choices.keys()
 
 
 def _conda_packages(
-    session: Session, solution: Solution, layer: CondaLayer, notes: Annotation
+    session: Session, solution: Solution, notes: Annotation
 ) -> Iterator[LockedPackage]:
+    layer = solution.conda
+    if layer is None:
+        return
     problem = solution.problem
     _check_digests(problem, layer)
     added = set(map(spec_name, layer.added)) - {spec.name for spec in problem.request.conda}
@@ -206,40 +224,38 @@ def _check_digests(problem: Problem, layer: CondaLayer) -> None:
 
 def _relative(message: str, problem: Problem) -> str:
     """Name input files as seen from the lock, so that its bytes do not depend on the folder."""
-    request = problem.request
-    lines = (*request.wanted, *request.constraints, *request.conda, request.cuda)
-    origins = (
-        {line.origin.rpartition(":")[0] for line in lines if line} if ":" in message else set()
-    )
-    for path in origins - {""}:
+    if ":" not in message:
+        return message
+    lines = (*all_lines(problem.request), problem.request.cuda)
+    for path in {line.origin.rpartition(":")[0] for line in lines if line} - {""}:
         message = message.replace(f"{path}:", f"{relative(path, problem.lock_dir)}:")
     return message
 
 
 def _lowest_python(choices: Sequence[Choice], target: Target) -> PythonVersion:
-    """A series was solved as its newest release; some requirements differ for early ones."""
+    """Return the first patch release from which on the choices hold.
+
+    A series was solved as its newest release, and some requirements differ for early ones.
+    """
     if target.python.patch is not None:
         return target.python
-    bounds = {each.metadata.requires_python for each in choices}
-    declared = (text for each in choices for text in each.metadata.requires if "full_v" in text)
-    markers = [each.marker for text in declared if (each := parse_declared(text)) and each.marker]
-
-    def same(python: PythonVersion) -> bool:
-        return all(allows_python(bound, python) for bound in bounds) and all(
-            marker_holds(marker, python, target.platform)
-            <= marker_holds(marker, target.python, target.platform)
-            for marker in markers
-        )
-
-    differing = [p for p in range(_MOST_PATCHES) if not same(replace(target.python, patch=p))]
-    return replace(target.python, patch=max(differing, default=-1) + 1)
+    bounds = {choice.metadata.requires_python for choice in choices}
+    texts = (text for choice in choices for text in choice.metadata.requires if "full_v" in text)
+    markers = [needed.marker for needed in map(parse_declared, texts) if needed and needed.marker]
+    unmet = [m for m in markers if not marker_holds(m, target.python, target.platform)]
+    for patch in reversed(range(_MOST_PATCHES)):
+        python = replace(target.python, patch=patch)
+        needs_more = any(marker_holds(marker, python, target.platform) for marker in unmet)
+        if needs_more or not all(allows_python(bound, python) for bound in bounds):
+            return replace(target.python, patch=patch + 1)
+    return replace(target.python, patch=0)
 
 
 def sealed_target(
     job: Job, name: str, session: Session, problem: Problem, solution: Solution, notes: Annotation
 ) -> LockedTarget:
-    """Add to the solution's target what its inputs tell, and seal it."""
-    target = to_lock(session, name, solution, notes)
+    """Return a solution as a lock's target, with what its inputs tell and with its hashes."""
+    target = _locked_target(session, name, solution, notes)
     is_relaxed = any(finding.code == "relaxed" for finding in notes.findings)
     requested = problem.request.lines if is_relaxed else target.requested
     as_written = job.as_written()
@@ -257,6 +273,8 @@ def sealed_target(
 
 
 def is_same_lock(old: LockedTarget, new: LockedTarget) -> bool:
+    """Do two targets differ only in what tells of the index on the day of their solves?"""
+
     def essence(target: LockedTarget) -> object:
         files = [(p.url, p.page, p.path, p.sha256) if p.sha256 else p for p in target.files]
         findings = [finding for finding in target.findings if finding.code not in _TRANSIENT_CODES]

@@ -30,6 +30,8 @@ _OF_THE_MACHINE = ("gpus", "hosts", "driver", "platform", "glibc")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Stated:
+    """A problem, with what the user is told of how it came about."""
+
     problem: Problem
     defaults: dict[str, str]
     """Where each part of the target came from that the user did not give."""
@@ -42,12 +44,15 @@ class Stated:
 def state_problem(
     job: Job, previous: LockedTarget | None, others: Sequence[LockedTarget]
 ) -> Stated:
-    """`previous` is the target as the lock has it, and `others` are the lock's other targets."""
+    """Read the inputs and choose the target, and return the problem that they make.
+
+    `previous` is the target as the lock has it, and `others` are the lock's other targets.
+    """
     configured = job.configured(job.flags)
     request = through_torch_mirror(configured.request)
     _check_destinations(request, [job.lock_path, *job.export_paths])
     locked = previous.solved_for if previous else None
-    model = locked or next((each.solved_for for each in others), None)
+    model = locked or next((other.solved_for for other in others), None)
     if job.keeps_machine:
         machine = {name: getattr(job.flags, name) for name in _OF_THE_MACHINE}
         request = replace(request, options=replace(request.options, **machine))
@@ -58,8 +63,9 @@ def state_problem(
         notes=(*request.notes, *job.findings, *_unlisted_platform(request, targeting.target)),
     )
     first, source = _first_python(job, request, model, targeting.target)
-    python, *other_pythons = allowed_pythons(request.options.python, first, request.options.as_of)
-    target, as_of = replace(targeting.target, python=python), request.options.as_of
+    as_of = request.options.as_of
+    python, *other_pythons = allowed_pythons(request.options.python, first, as_of)
+    target = replace(targeting.target, python=python)
     problem = Problem(
         request=request,
         target=target,
@@ -73,10 +79,11 @@ def state_problem(
         command=job.command,
     )
     defaults = dict(targeting.defaults)
-    if other_pythons:
-        guess = f"to suit {as_of.year}" if as_of else "assumed"
-        defaults["python"] = source if first and first.series == python.series else guess
-    of_machine = [each for each in targeting.findings if not (others and each.code == "other-gpu")]
+    if other_pythons and first and first.series == python.series:
+        defaults["python"] = source
+    elif other_pythons:
+        defaults["python"] = f"to suit {as_of.year}" if as_of else "assumed"
+    of_machine = [f for f in targeting.findings if not (others and f.code == "other-gpu")]
     findings = [*configured.notes, *of_machine]
     return Stated(
         problem=problem, defaults=defaults, settings=configured.settings, findings=findings
@@ -98,7 +105,7 @@ def _first_python(
 
 
 def as_wheels(job: Job, problem: Problem) -> Problem | None:
-    """The problem under `--from wheels`, if that leaves no conda package and it has some now."""
+    """Return the problem under `--from wheels`, if it has conda packages and that leaves none."""
     if not problem.request.conda:
         return None
     with contextlib.suppress(BadInput):  # some conda lines have no wheel's form
@@ -109,13 +116,16 @@ def as_wheels(job: Job, problem: Problem) -> Problem | None:
 
 
 def without_old_channels(job: Job, problem: Problem) -> list[Problem]:
-    """The problem with conda-forge for `pytorch`, `nvidia` and `defaults`, and then with wheels."""
+    """Return the problem with conda-forge in place of old channels, and then with wheels.
+
+    The old ones are `pytorch`, `nvidia` and `defaults`. With none of them, the list is empty.
+    """
     request = problem.request
     named = [*(request.options.channels or ()), *(s.channel for s in request.conda if s.channel)]
     old = list(dict.fromkeys(filter(is_old_channel, named)))
     if not (old and request.conda) or job.flags.channels:
         return []
-    channels = tuple(dict.fromkeys([default_channel(), *(e for e in named if e not in old)]))
+    channels = tuple(dict.fromkeys([default_channel(), *(n for n in named if n not in old)]))
     problems = []
     for ecosystem in dict.fromkeys([request.options.ecosystem, "wheels"]):
         flags = replace(job.flags, channels=channels, ecosystem=ecosystem)
@@ -123,7 +133,7 @@ def without_old_channels(job: Job, problem: Problem) -> list[Problem]:
             moved = job.configured(flags).request
             moved = through_torch_mirror(moved).for_platform(problem.target.platform)
             instead = f"wheels and {channels[0]}" if ecosystem == "wheels" else channels[0]
-            names = ", ".join(redact(each, values=False) for each in old)
+            names = ", ".join(redact(channel, values=False) for channel in old)
             note = Finding("relaxed", "note", f"--relax takes {instead} in place of {names}")
             problems.append(replace(problem, request=replace(moved, notes=(note, *moved.notes))))
     return problems
@@ -134,7 +144,7 @@ def _preferences(job: Job, previous: LockedTarget | None) -> Preferences:
     if previous is None:
         return Preferences(upgrade=frozenset(upgrade))
     upgrade |= {
-        each.name for name in job.upgrade_packages for each in find_packages(previous, name)
+        package.name for name in job.upgrade_packages for package in find_packages(previous, name)
     }
     if job.upgrade:
         return Preferences(upgrade=frozenset(upgrade))
@@ -149,13 +159,14 @@ def _preferences(job: Job, previous: LockedTarget | None) -> Preferences:
 def _trusted(request: Request) -> frozenset[str]:
     written = request.options.trusted or ()
     in_conda = with_parts([*written, *map(conda_name, written)]) if request.conda else []
-    return frozenset([*in_conda, *(name for each in written for name in meanings(each))])
+    return frozenset([*in_conda, *(name for given in written for name in meanings(given))])
 
 
 def _unlisted_platform(request: Request, target: Target) -> list[Finding]:
+    if not request.platforms or target.platform in request.platforms:
+        return []
     message = f"solved for {target.platform}; the input lists only {', '.join(request.platforms)}"
-    unlisted = request.platforms and target.platform not in request.platforms
-    return [Finding("input-changed", "note", message, "choose with --platform")] if unlisted else []
+    return [Finding("input-changed", "note", message, "choose with --platform")]
 
 
 def _check_destinations(request: Request, outputs: list[Path]) -> None:
@@ -170,18 +181,21 @@ def _check_destinations(request: Request, outputs: list[Path]) -> None:
 
 
 def _on_cpu(request: Request, target: Target) -> frozenset[str]:
-    """An explicit request for a CPU build is honoured; torch's companions then follow it."""
-    options, names = request.options, set()
-    lines = (*request.wanted, *request.constraints)
+    """Return the packages whose CPU build is asked for outright. torch's companions follow it."""
+    options = request.options
+    names = set()
     indexes = (options.index_url or "", *(options.extra_index_urls or ()))
     # An index in this machine's settings is no request: it serves every project here.
     asked = (index for index in indexes if options.source(index).scope != "machine")
     if any(index.rstrip("/").endswith("/cpu") for index in asked):
         names.update(torch_index_packages())
-    for requirement in (each.requirement for each in lines if applies(each, target)):
+    for line in (*request.wanted, *request.constraints):
+        if not applies(line, target):
+            continue
+        requirement = line.requirement
         family = family_of(requirement.name)
         if family and family.cpu_extras & requirement.extras:
             names.add(requirement.name)
-        if any(each.version.endswith("+cpu") for each in requirement.specifier):
+        if any(clause.version.endswith("+cpu") for clause in requirement.specifier):
             names.update(meanings(requirement.name), torch_index_packages())
     return frozenset(names)

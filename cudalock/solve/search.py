@@ -1,4 +1,7 @@
-"""The search over Pythons and CUDA lines. It is the same for wheels, conda packages and both."""
+"""The search over Pythons and CUDA lines, and the ranking of the solutions that it finds.
+
+It is the same for wheels, conda packages and both.
+"""
 
 from __future__ import annotations
 
@@ -29,17 +32,19 @@ from cudalock.solve.wheels.candidates import Candidates
 
 
 def first_combination(problem: Problem) -> Combination:
+    """Return where the search starts: the preferred Python, on the first CUDA line."""
     return Combination(python=problem.target.python, line=lines_for(problem, Supplied())[0])
 
 
 def search(session: Session, problem: Problem, combination: Combination, first: Result) -> Result:
-    """Go on from `first`, the result on the preferred Python.
+    """Go on from `first`, the result on the preferred Python, to other Pythons and source builds.
 
     Wheels on another Python are preferred to building from source on this one.
     """
     if isinstance(first, Solution) or first.gave_up:
         return first
-    reported, gave_up = first, False
+    reported = first
+    gave_up = False
     for other in _other_pythons(session, problem, combination, first):
         result = best_line(session, problem, other)
         if isinstance(result, Solution):
@@ -49,7 +54,7 @@ def search(session: Session, problem: Problem, combination: Combination, first: 
             reported = result
         gave_up |= result.gave_up
     releases = session.candidates_of(first).releases
-    blocked = {edge.need.name for conflict in first.conflicts for edge in conflict}
+    blocked = {edge.need.name for edge in first.conflicting}
     if any(release.sdist for name in sorted(blocked) for release in releases.of(name)):
         built = best_line(session, problem, replace(combination, build_sdists=True))
         if isinstance(built, Solution):
@@ -67,19 +72,20 @@ def noting_the_limit(failure: Failure, what: str) -> Failure:
 
 
 def best_line(session: Session, problem: Problem, combination: Combination) -> Result:
-    """The result on the CUDA line that holds the request back least; the newest among equals."""
+    """Return the result on the CUDA line that holds the request back least; the newest of equals."""
     results = []
     for result in each_line(session, problem, combination):
         results.append(result)
         if isinstance(result, Solution) and is_good_enough(result):
             break
-    if solutions := [each for each in results if isinstance(each, Solution)]:
+    if solutions := [result for result in results if isinstance(result, Solution)]:
         chosen = best(solutions)
         return replace(chosen, why_line=_why_line(chosen, results))
-    return _joined([each for each in results if isinstance(each, Failure)])
+    return _joined([result for result in results if isinstance(result, Failure)])
 
 
 def each_line(session: Session, problem: Problem, combination: Combination) -> Iterator[Result]:
+    """Yield the result on each CUDA line, until one shows that the line makes no difference."""
     for line in lines_for(problem, combination.supplied):
         result = resolve(session, problem, replace(combination, line=line))
         yield result
@@ -88,17 +94,21 @@ def each_line(session: Session, problem: Problem, combination: Combination) -> I
 
 
 def lines_for(problem: Problem, supplied: Supplied) -> list[CudaLine]:
-    """Newest first, after the line of the existing lock. A conda layer may leave no choice."""
-    if line := supplied.line:
-        return [line]
-    request, pin = problem.request, problem.request.cuda
-    pinned = problem.previous.conda_layer if problem.previous else []
-    pinned = [each for each in pinned if each.name in problem.preferences.conda_pins]
-    aliases = (alias_of(each.requirement.name) for each in request.wanted)
+    """Return the CUDA lines to try: the lock's, then the newest. A conda layer may leave one."""
+    if supplied.line:
+        return [supplied.line]
+    pin = problem.request.cuda
+    pinned = list(problem.preferences.pins.values())
+    if problem.previous:
+        conda_pins = problem.preferences.conda_pins
+        pinned += [
+            package for package in problem.previous.conda_layer if package.name in conda_pins
+        ]
+    aliases = (alias_of(wanted.name) for wanted in problem.request.wanted)
     lines = cuda_lines(
         problem.target,
         pin.requirement.specifier if pin else None,
-        first={cuda_line(each.evidence) for each in (*problem.preferences.pins.values(), *pinned)},
+        first={cuda_line(package.evidence) for package in pinned},
         by_release=any(alias and alias.by_release for alias in aliases),
     )
     if recent_lines := [line for line in lines if line.major >= problem.rules.oldest_cuda]:
@@ -107,7 +117,7 @@ def lines_for(problem: Problem, supplied: Supplied) -> list[CudaLine]:
         recent = (row.cuda for row in toolkits() if row.cuda.earliest >= first_wheels().earliest)
         message = f"no CUDA release matches {pin}\n{pin.origin} asks for it"
         fix = f"choose one of {', '.join(map(str, recent))}"
-        raise Refused(Finding("unresolvable-spec", "error", message, fix))
+        raise Refused(Finding("unresolvable-spec", "error", message, fix, origin=pin.origin))
     return lines
 
 
@@ -120,7 +130,7 @@ def _other_pythons(
             yield replace(combination, conda_picks_python=True)
         return
     before = session.candidates_of(failure)
-    edges = [edge for conflict in failure.conflicts for edge in conflict]
+    edges = failure.conflicting
     parents = {edge.parent.name for edge in edges if edge.parent}
     edges += [failure.edges[name][0] for name in sorted(parents) if name in failure.edges]
     blocked = list(dict.fromkeys(edge.need for edge in edges))
@@ -131,10 +141,12 @@ def _other_pythons(
 
 
 def _gains(before: Candidates, after: Candidates, need: Need) -> bool:
+    """Does a release that meets a need have a usable file only on the other Python?"""
     for candidate in after.in_order(need.name, [need]):
-        own = [each.file for each in before.in_order(need.name, [need], 1 << candidate.position)]
+        same_release = before.in_order(need.name, [need], 1 << candidate.position)
+        files = [other.file for other in same_release]
         # A folder of wheels lists no Requires-Python; only the metadata has it.
-        if not own or (own[0].file.path and before.unusable(own[0])):
+        if not files or (files[0].file.path and before.unusable(files[0])):
             return True
     return False
 
@@ -151,27 +163,28 @@ def _lacks_builds(candidates: Candidates) -> bool:
 
 
 def _joined(failures: Sequence[Failure]) -> Failure:
-    """One failure with the conflicts of all. One that got as far as the wheels says more."""
-    first = min(failures, key=lambda each: (not each.gave_up, each.in_conda))
-    others = [each for each in failures if each is not first and not each.problem.request.conda]
-    conflicts = [conflict for each in (first, *others) for conflict in each.conflicts]
-    edges = {name: listed for each in (*others, first) for name, listed in each.edges.items()}
+    """Return one failure with the conflicts of all. One that got as far as the wheels leads."""
+    first = min(failures, key=lambda failure: (not failure.gave_up, failure.in_conda))
+    others = [f for f in failures if f is not first and not f.problem.request.conda]
+    conflicts = [conflict for failure in (first, *others) for conflict in failure.conflicts]
+    edges = {name: listed for failure in (*others, first) for name, listed in failure.edges.items()}
     return replace(first, conflicts=conflicts, edges=edges)
 
 
 def _why_line(chosen: Solution, results: Sequence[Result]) -> str:
+    """Say why a solution is not on a newer CUDA line, or nothing if there is no such line."""
     major = chosen.combination.line.major
-    rival = next((each for each in results if each.combination.line.major > major), None)
+    rival = next((result for result in results if result.combination.line.major > major), None)
     if rival is None:
         is_locked = bool(chosen.problem.preferences.pins)
         return f"the lock is on CUDA {major} (--upgrade lets it move)" if is_locked else ""
     there = f"on CUDA {rival.combination.line.major}"
-    if isinstance(rival, Failure) and rival.gave_up:
-        return f"the search {there} was given up"
     if isinstance(rival, Failure):
+        if rival.gave_up:
+            return f"the search {there} was given up"
         edges = rival.conflicts[0] if rival.conflicts else ()
-        names = dict.fromkeys(edge.parent.name if edge.parent else edge.need.name for edge in edges)
-        return f"{' with '.join(list(names)[:2]) or 'it'} does not solve {there}"
+        names = list(dict.fromkeys((edge.parent or edge.need).name for edge in edges))
+        return f"{' with '.join(names[:2]) or 'it'} does not solve {there}"
     for written, name in chosen.requested.items():
         theirs = rival.choices.get(rival.requested.get(written, name))
         if theirs and theirs.version < chosen.choices[name].version:
@@ -194,46 +207,44 @@ class Rank(NamedTuple):
 
 
 def rank(solution: Solution, rivals: Sequence[Solution] = ()) -> Rank:
-    """A release that only a rival has, or has passed over, counts as passed over too."""
-    preferences, rivals = solution.problem.preferences, [solution, *rivals]
+    """Rank a solution. A release that only a rival has, or has passed over, counts as missed."""
+    preferences = solution.problem.preferences
     moved_in_conda, lag_in_conda = _of_conda(solution)
+    base = Rank(
+        upgrade_lag=0,
+        moved_pins=_moved_pins(solution) + moved_in_conda,
+        is_doubtful=_is_doubtful(solution),
+        series_ahead=0,
+        requested_lag=0,
+        framework_lag=0,
+        other_variants=other_variants(solution),
+    )
     if preferences.nearest or preferences.as_of:
-        distance = solution.distance + solution.series_ahead + lag_in_conda
-        return Rank(
-            0,
-            moved_in_conda + _moved_pins(solution),
-            _is_doubtful(solution),
-            0,
-            distance,
-            0,
-            other_variants(solution),
-        )
+        return base._replace(requested_lag=solution.distance + solution.series_ahead + lag_in_conda)
     unpinned = {name for name in solution.choices if not solution.keeps_pin(name)}
     requested = set(solution.requested.values())
     frameworks = set(filter(is_framework, unpinned)) - requested
 
     def lag(names: set[str] | frozenset[str]) -> int:
-        return sum(_lag(solution, name, rivals) for name in names & unpinned)
+        return sum(_lag(solution, name, [solution, *rivals]) for name in names & unpinned)
 
-    return Rank(
+    return base._replace(
         upgrade_lag=lag(preferences.upgrade),
-        moved_pins=_moved_pins(solution) + moved_in_conda,
-        is_doubtful=_is_doubtful(solution),
         series_ahead=solution.series_ahead,
         requested_lag=lag(requested) + lag_in_conda,
         framework_lag=lag(frameworks),
-        other_variants=other_variants(solution),
     )
 
 
 def best(solutions: Sequence[Solution]) -> Solution:
-    """The first among equals."""
-    return min(solutions, key=lambda each: rank(each, solutions))
+    """Return the solution of the best rank, the first among equals."""
+    return min(solutions, key=lambda solution: rank(solution, solutions))
 
 
 def is_good_enough(solution: Solution) -> bool:
     """Can the search stop? It can once nothing requested is behind, or a lock is kept as it is."""
-    own, preferences = rank(solution), solution.problem.preferences
+    own = rank(solution)
+    preferences = solution.problem.preferences
     has_pins = bool(preferences.pins or preferences.conda_pins)
     is_behind = bool(own.requested_lag) and not has_pins
     return not (
@@ -242,23 +253,24 @@ def is_good_enough(solution: Solution) -> bool:
 
 
 def other_variants(solution: Solution) -> int:
+    """Count torch's companions that are not of its variant."""
     leader = solution.choices.get(torch_index_leader())
+    if leader is None:
+        return 0
     companions = solution.choices.keys() & set(torch_index_packages())
-    variants = (solution.choices[name].version.local for name in companions)
-    return sum(each != leader.version.local for each in variants) if leader else 0
+    return sum(solution.choices[name].version.local != leader.version.local for name in companions)
 
 
 def _is_doubtful(solution: Solution) -> bool:
     problem = solution.problem
     if problem.preferences.pins or not (problem.request.options.as_of or problem.preferences.days):
         return False
-    builds = (each for each in solution.builds if each.kind == "gpu")
-    findings = (each for build in builds for each in fit(build, solution.target).findings)
-    return any(each.code == "newer-chip" for each in findings)
+    verdicts = (fit(build, solution.target) for build in solution.builds if build.kind == "gpu")
+    return any(finding.code == "newer-chip" for verdict in verdicts for finding in verdict.findings)
 
 
 def _moved_pins(solution: Solution) -> int:
-    """Libraries follow their framework, so only frameworks and requested packages count."""
+    """Count the moved pins of frameworks and requested packages. Libraries only follow those."""
     preferences = solution.problem.preferences
     requested = {name for written in solution.requested for name in meanings(written)}
     # A framework that is no longer needed has not been moved.
@@ -267,18 +279,22 @@ def _moved_pins(solution: Solution) -> int:
 
 
 def _lag(solution: Solution, name: str, rivals: Sequence[Solution]) -> int:
-    """`cudnn` is another package on each line, and the last of an old line is still behind."""
+    """Count a package's newer releases, on any line.
+
+    `cudnn` is another package on each line, and the last of an old line is still behind.
+    """
     written = next((key for key, value in solution.requested.items() if value == name), name)
     known = set()
     for rival in rivals:
         if (theirs := rival.requested.get(written, name)) in rival.choices:
             known |= {rival.choices[theirs].release, *rival.newer.get(theirs, ())}
-    return sum(each > solution.choices[name].release for each in known)
+    return sum(version > solution.choices[name].release for version in known)
 
 
 def _of_conda(solution: Solution) -> tuple[int, int]:
     """The pins that the conda layer moved, and its lag. A kept pin is not behind."""
-    layer, pins = solution.conda, solution.problem.preferences.conda_pins
+    layer = solution.conda
+    pins = solution.problem.preferences.conda_pins
     if layer is None:
         return 0, 0
     names = (name for name in layer.newer if not is_plumbing(name))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 
 class Session:
+    """Gives the stages their view of the sources, and closes it all at the end."""
+
     def __init__(
         self,
         sources: Sources,
@@ -56,15 +59,16 @@ class Session:
 
     @contextlib.contextmanager
     def without_builds(self) -> Iterator[None]:
-        """For solves that only check a suggestion, which must run nobody's code."""
-        before, self.store.may_build = self.store.may_build, False
+        """Run no package's code within this block, as for a solve that checks a suggestion."""
+        before = self.store.may_build
+        self.store.may_build = False
         try:
             yield
         finally:
             self.store.may_build = before
 
     def candidates(self, problem: Problem, combination: Combination) -> Candidates:
-        """The files of each package in a combination, each with its verdict."""
+        """Return the files of each package in a combination, each with its verdict."""
         key = (id(problem), combination)  # the entry holds the problem, so its id stays its own
         if key not in self._candidates:
             self._candidates[key] = Candidates(
@@ -73,28 +77,29 @@ class Session:
         return self._candidates[key]
 
     def candidates_of(self, result: Result) -> Candidates:
+        """Return the candidates from which a result came."""
         return self.candidates(result.problem, result.combination)
 
     def file_of(self, solution: Solution, choice: Choice) -> Distribution:
-        """The file behind a choice, from which more can be read."""
+        """Return the file behind a choice, from which more can be read."""
         releases = self.candidates_of(solution).releases.of(choice.name)
         same = (release for release in releases if release.version == choice.version)
         files = (file for release in same for file in (*release.files, release.sdist) if file)
         return next(file for file in files if file.file == choice.file)
 
     def code(self, file: Distribution) -> WheelCode | SdistCode:
-        """A file's Python modules. Nothing is read before it is asked for."""
+        """Return a file's Python modules. Nothing is read before it is asked for."""
         if file not in self._code:
             content = self._stack.enter_context(contextlib.closing(file.new_content()))
             self._code[file] = code_of(file, content)
         return self._code[file]
 
     def forget_needs(self) -> None:
-        """Call this when a file's metadata has changed."""
+        """Drop what was derived from files' metadata, after that has changed."""
         self._candidates.clear()
 
     def conda(self, problem: Problem) -> CondaResolver:
-        """The resolver for a problem's channels."""
+        """Return the resolver for a problem's channels."""
         from cudalock.solve.conda.resolver import CondaResolver, open_channels
 
         request = problem.request
@@ -108,13 +113,14 @@ class Session:
     def variant_files(
         self, problem: Problem, variants: tuple[str, ...], name: str
     ) -> list[Distribution]:
-        """A project's files on some of PyTorch's indexes."""
+        """Return a project's files on some of PyTorch's indexes."""
         files = self.store.variants(str(torch_index_root(problem.request.options)), variants, name)
-        self.variant_urls.update([each.file.url for each in files])
+        self.variant_urls.update([file.file.url for file in files])
         return files
 
     def _releases_for(self, problem: Problem, combination: Combination) -> Releases:
-        target = problem.with_target(python=combination.python).target
+        """Return the releases on offer. Problems that differ in nothing that matters share them."""
+        target = replace(problem.target, python=combination.python)
         pins = problem.preferences.pins if combination.only_variant else {}
         pinned = frozenset(
             (name, pins[name].version) for name in torch_index_packages() if name in pins
@@ -140,10 +146,11 @@ class Session:
         own = self.store.distributions(name)
         theirs = self.variant_files(problem, combination.variants, name)
         if problem.request.options.exclude_newer:  # their upload times are not release dates
-            released = {each.version.public for each in own}
-            theirs = [each for each in theirs if each.version.public in released]
+            released = {file.version.public for file in own}
+            theirs = [file for file in theirs if file.version.public in released]
         if combination.only_variant:
-            pin = problem.preferences.pins.get(name)
-            replaced = {each.version.public for each in theirs} - {pin and pin.version}
-            own = [each for each in own if str(each.version) not in replaced]
+            replaced = {file.version.public for file in theirs}
+            if pin := problem.preferences.pins.get(name):
+                replaced.discard(pin.version)
+            own = [file for file in own if str(file.version) not in replaced]
         return by_version([*own, *theirs])

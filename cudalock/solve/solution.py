@@ -1,4 +1,4 @@
-"""What a solve returns. All of it is plain data."""
+"""What a solve returns, as plain data, and the words for a path through its requirements."""
 
 from __future__ import annotations
 
@@ -44,9 +44,11 @@ class Need:
 
     @property
     def is_pin(self) -> bool:
+        """Does it name one exact version?"""
         return _is_pin(self.specifier_text)
 
     def allows(self, version: Version) -> bool:
+        """Does a version meet it? A pre-release may."""
         return not self.specifier_text or self.specifier.contains(version, prereleases=True)
 
     def __str__(self) -> str:
@@ -65,6 +67,8 @@ class ReleaseId(NamedTuple):
 
 
 class Edge(NamedTuple):
+    """A need, and who has it."""
+
     need: Need
     parent: ReleaseId | None
     """The package that has the need; None for the user."""
@@ -100,6 +104,8 @@ class Choice:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CondaLayer:
+    """The conda packages that were chosen, on which the wheels are put."""
+
     major: int | None
     records: Mapping[str, Record]
     builds: Mapping[str, Evidence]
@@ -112,17 +118,21 @@ class CondaLayer:
 
     @property
     def python(self) -> PythonVersion:
+        """The version of its Python package."""
         record = self.records["python"]
         major, minor, patch = map(int, [*re.findall("[0-9]+", record.version), "0", "0"][:3])
         return PythonVersion(major, minor, patch, abi_flag_of(record.build))
 
     @property
     def cuda(self) -> CudaVersion | None:
+        """Its toolkit release, or else its line."""
         return Supplied(list(self.builds.values())).cuda
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Solution:
+    """The packages that solve a problem, and how they came to be chosen."""
+
     problem: Problem
     """As it was completed."""
     combination: Combination
@@ -145,20 +155,22 @@ class Solution:
     asked: Problem | None = None
     """The problem as `solve` was given it."""
     reasons: Mapping[str, str] = field(default_factory=dict)
-    """Why mending held a package back."""
+    """Why a repair held a package back."""
     additions: Mapping[str, str] = field(default_factory=dict)
-    """Why it added one."""
+    """Why a repair added one."""
     unprovided: Sequence[LocatedUse] = ()
-    """The project's imports for which it found no package."""
+    """The project's imports for which no package was found."""
     trusted_imports: frozenset[str] = frozenset()
     """The trusted names that the project imports, be they locked or not."""
 
     @property
     def target(self) -> Target:
+        """The problem's, with the Python that was chosen."""
         return replace(self.problem.target, python=self.combination.python)
 
     @property
     def roots(self) -> list[Need]:
+        """The needs that no package has, but the input or cudalock itself."""
         return [edge.need for edges in self.edges.values() for edge in edges if not edge.parent]
 
     @property
@@ -235,11 +247,11 @@ def _is_framework(build: Evidence) -> bool:
 @cache
 def _is_pin(specifier: str) -> bool:
     clauses = SpecifierSet(specifier)
-    return any(each.operator in ("==", "===") and "*" not in each.version for each in clauses)
+    return any(clause.operator in ("==", "===") and "*" not in clause.version for clause in clauses)
 
 
 def path_to(edges: Mapping[str, Sequence[Edge]], last: Edge) -> list[Edge]:
-    """From the user's line down to an edge."""
+    """Return the edges that lead from the user's line down to one."""
     path = [last]
     while (parent := path[0].parent) and len(path) < 20:
         above = [edge for edge in edges.get(parent.name, []) if edge not in path]
@@ -247,11 +259,12 @@ def path_to(edges: Mapping[str, Sequence[Edge]], last: Edge) -> list[Edge]:
         if not above:
             break
         # An edge with extras is the one that brings the extras' requirements.
-        path.insert(0, min(above, key=lambda e: (e.parent is not None, not e.need.is_pin)))
+        path.insert(0, min(above, key=lambda edge: (bool(edge.parent), not edge.need.is_pin)))
     return path
 
 
 def describe_edge(edge: Edge) -> str:
+    """Say who needs what, in a clause."""
     if edge.parent:
         return describe_need(edge.parent, edge.need)
     wanted = edge.need.wanted
@@ -259,7 +272,9 @@ def describe_edge(edge: Edge) -> str:
 
 
 def describe_need(parent: object, need: Need) -> str:
+    """Say that a package has a need, with the rule's reason if a rule demands it."""
     if need.demand is None:
         return f"{parent} needs {need}"
-    explained = need.demand.needs_evidence or not need.specifier
-    return f"{parent} {need.demand.why}" + ("" if explained else f", so it needs {need}")
+    if need.demand.needs_evidence or not need.specifier:
+        return f"{parent} {need.demand.why}"
+    return f"{parent} {need.demand.why}, so it needs {need}"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from cudalock.core.findings import Finding
+from cudalock.core.wording import listing
 from cudalock.cuda.families import families_table, meanings
 from cudalock.cuda.target import Target
 from cudalock.files.containment import is_inside, project_root
@@ -18,6 +19,7 @@ from cudalock.solve.solution import Solution
 
 
 def sources_for(request: Request, target: Target) -> Sources:
+    """Return the places to ask for a request, with each package that a line ties to an index."""
     tied = [
         (name, line.index)
         for line in (*request.wanted, *request.ties)
@@ -28,11 +30,12 @@ def sources_for(request: Request, target: Target) -> Sources:
 
 
 def source_findings(solution: Solution, finder: Finder) -> Iterator[Finding]:
-    """Where a locked file may be out of other people's reach, or may not be the one meant."""
+    """Tell of locked files that may be out of other people's reach, or not the ones meant."""
     root = project_root(solution.problem.lock_dir)
     needed: dict[Source, list[str]] = {}
     for name, chosen in sorted(solution.choices.items()):
-        source, path = chosen.file.source, chosen.file.path
+        source = chosen.file.source
+        path = chosen.file.path
         if source is None or (path and is_inside(path, root)):
             continue
         is_mirror = source.url == solution.problem.request.options.mirror_url
@@ -44,7 +47,7 @@ def source_findings(solution: Solution, finder: Finder) -> Iterator[Finding]:
             message += f"\n{lost.setting}, {lost.address}, has another project of that name"
             yield Finding("namesake", "warning", message, "name the index in the input")
     for source, names in needed.items():
-        listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "")
+        listed = listing(names, 5)
         what = "a folder on this machine" if source.is_local else source.address
         message = f"the lock takes {listed} from {what}\nonly this machine's settings name that, "
         message += f"as {source.setting}"
@@ -53,9 +56,11 @@ def source_findings(solution: Solution, finder: Finder) -> Iterator[Finding]:
 
 
 def through_torch_mirror(request: Request) -> Request:
-    """--torch-index also governs PyTorch's addresses in the input: a mirror of them, or none."""
-    options, usual = request.options, families_table().torch_index.url
-    root, dropped = torch_index_root(replace(options, no_index=None)), set()
+    """Move PyTorch's addresses in a request to the mirror of --torch-index, or drop them."""
+    options = request.options
+    usual = families_table().torch_index.url
+    root = torch_index_root(replace(options, no_index=None))
+    dropped = set()
 
     def moved(url: str | None) -> str | None:
         if url is None or not f"{url}/".startswith(f"{usual}/"):
@@ -78,7 +83,9 @@ def through_torch_mirror(request: Request) -> Request:
     ties = tuple(replace(line, index=moved(line.index)) for line in request.ties)
     message = f"--torch-index is off, so PyTorch's {', '.join(sorted(dropped))} is not asked"
     notes = [Finding("input-changed", "note", message)] if dropped else []
-    origins = tuple(replace(each, url=moved(each.url) or "") for each in options.origins or ())
+    origins = tuple(
+        replace(source, url=moved(source.url) or "") for source in options.origins or ()
+    )
     return replace(
         request,
         options=replace(options, origins=origins),

@@ -17,14 +17,16 @@ NEWEST_PATCH = 99  # a series stands for its newest release
 
 
 def full_version(python: PythonVersion) -> str:
+    """Return a Python's version in three numbers."""
     patch = NEWEST_PATCH if python.patch is None else python.patch
     return f"{python.major}.{python.minor}.{patch}"
 
 
 @cache
 def tag_ranks(python: PythonVersion, platform: str, glibc: Glibc) -> dict[tags.Tag, int]:
-    """The tags that the target installs; lower is better."""
-    platforms, series = list(platform_tags(platform, glibc)), python.series
+    """Return the tags that the target installs, each with its rank. Lower is better."""
+    platforms = list(platform_tags(platform, glibc))
+    series = python.series
     interpreter = f"cp{series[0]}{series[1]}"
     abi = f"{interpreter}m" if series < (3, 8) else interpreter + python.abi_flag
     ordered = [
@@ -35,12 +37,13 @@ def tag_ranks(python: PythonVersion, platform: str, glibc: Glibc) -> dict[tags.T
 
 
 def platform_tags(platform: str, newest: Glibc) -> Iterator[str]:
+    """Yield the platform tags of a system with some glibc, the best first."""
     machine = MACHINES[platform]
+    if platform == "win-64":
+        yield "win_amd64"
+        return
     if not is_linux(platform):
-        if platform == "win-64":
-            yield from ["win_amd64"]
-        else:
-            yield from tags.mac_platforms((MACOS, 0), machine)
+        yield from tags.mac_platforms((MACOS, 0), machine)
         return
     for minor in range(newest.minor, 4, -1):
         yield f"manylinux_2_{minor}_{machine}"
@@ -51,6 +54,8 @@ def platform_tags(platform: str, newest: Glibc) -> Iterator[str]:
 
 
 def marker_environment(python: PythonVersion, platform: str) -> dict[str, str]:
+    """Return the values that markers have on the target."""
+    sys_platform, platform_system = system_of(platform)
     return {
         "implementation_name": "cpython",
         "implementation_version": full_version(python),
@@ -58,16 +63,17 @@ def marker_environment(python: PythonVersion, platform: str) -> dict[str, str]:
         "platform_machine": MACHINES[platform],
         "platform_python_implementation": "CPython",
         "platform_release": "0",
-        "platform_system": system_of(platform)[1],
+        "platform_system": platform_system,
         "platform_version": "",
         "python_full_version": full_version(python),
         "python_version": f"{python.major}.{python.minor}",
-        "sys_platform": system_of(platform)[0],
+        "sys_platform": sys_platform,
     }
 
 
 @cache
 def marker_holds(marker: Marker, python: PythonVersion, platform: str, extra: str = "") -> bool:
+    """Is a marker true on the target? One that cannot be evaluated is not."""
     try:
         return marker.evaluate({**marker_environment(python, platform), "extra": extra})
     except (UndefinedComparison, UndefinedEnvironmentName, KeyError):
@@ -76,7 +82,10 @@ def marker_holds(marker: Marker, python: PythonVersion, platform: str, extra: st
 
 @cache
 def allows_python(requires_python: str | None, python: PythonVersion) -> bool:
-    """Upper bounds are ignored, as uv does: they are guesses, and lead to older releases."""
+    """Does a Requires-Python allow a Python?
+
+    Upper bounds are ignored, as uv does: they are guesses, and lead to older releases.
+    """
     for clause in (requires_python or "").split(","):
         try:
             specifier = Specifier(re.sub(r"^(>=?) *([0-9.]+?)\.?\*$", r">=\2", clause.strip()))

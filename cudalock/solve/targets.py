@@ -1,4 +1,4 @@
-"""Deciding what to solve for: flags and the input file, then the lock, then this machine."""
+"""Choosing the machine and the Python to solve for: by flags and input, the lock, or this machine."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ from cudalock.solve.tags import full_version
 
 @dataclass(frozen=True, slots=True)
 class Targeting:
+    """A target, with what the user is told of how it was chosen."""
+
     target: Target
     defaults: dict[str, str] = field(default_factory=dict)
     """Where each of `gpu`, `driver` and `glibc` came from, if the user did not give it."""
@@ -46,19 +48,21 @@ class _Machine:
 def choose_target(
     options: Options, locked: Target | None, python: PythonVersion, command: str
 ) -> Targeting:
-    """`command` is what the user ran, for a suggestion that can be pasted."""
+    """Return the one target that serves all the machines that are named or implied.
+
+    `command` is what the user ran, for a suggestion that can be pasted.
+    """
     here = cache(probe_host)
-    hosts = hosts_of(options)
-    machines = [_from_host(h, compress(h.nodes, 30) or "from the profile") for h in hosts]
+    machines = [
+        _from_host(host, compress(host.nodes, 30) or "from the profile")
+        for host in hosts_of(options)
+    ]
     findings: list[Finding] = []
     defaults: dict[str, str] = {}
-    if options.platform and options.gpus is None and not machines:
-        # Another system's target is for the CPU unless a GPU is named, or its lock has one.
-        is_known = options.platform in (current_platform(), locked and locked.platform)
-        if not (is_linux(options.platform) or (is_known and can_have_gpus(options.platform))):
-            options = replace(options, gpus=())
     if options.gpus is not None:
         machines += _from_names(options.gpus, locked, here)
+    elif not machines and _is_for_cpu(options.platform, locked):
+        machines = _from_names((), locked, here)
     elif not machines and locked:
         machines = [_from_lock(locked)]
         findings += _other_machine(locked, here(), command)
@@ -68,20 +72,16 @@ def choose_target(
         findings += here().findings
         defaults["gpu"] = machines[0].source
 
-    gpus = tuple(
-        sorted({gpu for m in machines for gpu in m.gpus}, key=lambda g: (g.capability, g.name))
-    )
+    distinct = {gpu for machine in machines for gpu in machine.gpus}
+    gpus = tuple(sorted(distinct, key=lambda gpu: (gpu.capability, gpu.name)))
     driver = None
     if gpus and options.driver:
         driver = _named_driver(toolkits.driver_of(options.driver), gpus, machines)
     elif gpus:
-        drivers = [(m.driver, m.source) for m in machines if m.driver]
-        driver, defaults["driver"] = min(drivers, key=lambda d: (d[0].cuda.earliest, d[0].version))
-    fallback = (locked.glibc, "from the lock") if locked else (DEFAULT_GLIBC, "assumed")
-    glibcs = [(m.glibc, m.source) if m.glibc else fallback for m in machines]
+        driver, defaults["driver"] = _oldest_driver(machines)
     glibc = options.glibc
     if glibc is None:
-        glibc, defaults["glibc"] = min(glibcs)
+        glibc, defaults["glibc"] = _oldest_glibc(machines, locked)
     platform = options.platform or _platform(machines, locked)
     if gpus and not can_have_gpus(platform):
         raise bad_input(f"a {platform} target can only be for the CPU", "solve it with --gpu none")
@@ -89,7 +89,32 @@ def choose_target(
     return Targeting(target, defaults, tuple(findings))
 
 
+def _is_for_cpu(platform: str | None, locked: Target | None) -> bool:
+    """Is a named platform taken to have no GPU? Another system's is, unless its lock has one."""
+    if not platform or is_linux(platform):
+        return False
+    is_known = platform in (current_platform(), locked and locked.platform)
+    return not (is_known and can_have_gpus(platform))
+
+
+def _oldest_driver(machines: Sequence[_Machine]) -> tuple[Driver, str]:
+    sources: dict[Driver, str] = {}
+    for machine in machines:
+        if machine.driver:
+            sources.setdefault(machine.driver, machine.source)
+    oldest = min(sources, key=lambda driver: (driver.cuda.earliest, driver.version))
+    return oldest, sources[oldest]
+
+
+def _oldest_glibc(machines: Sequence[_Machine], locked: Target | None) -> tuple[Glibc, str]:
+    unknown = (locked.glibc, "from the lock") if locked else (DEFAULT_GLIBC, "assumed")
+    return min(
+        (machine.glibc, machine.source) if machine.glibc else unknown for machine in machines
+    )
+
+
 def hosts_of(options: Options) -> list[Host]:
+    """Return the machines of the profiles that the options name."""
     return load_profiles(options.hosts or (), options.exclude_nodes or ())
 
 
@@ -117,20 +142,20 @@ def _from_this_machine(host: Host, command: str) -> _Machine:
     if shutil.which("sinfo"):
         gather = "on this cluster: cudalock host --slurm --save cluster.json"
         stop = replace(stop, fix=f"{gather} && {command} --host cluster.json\n{stop.fix}")
-    raise Undetermined(*(each for each in host.findings if each.code != "no-gpu"), stop)
+    raise Undetermined(*(finding for finding in host.findings if finding.code != "no-gpu"), stop)
 
 
 def _from_names(
     gpus: Sequence[Gpu], locked: Target | None, here: Callable[[], Host]
 ) -> list[_Machine]:
     if locked and _kinds(locked.gpus) == _kinds(gpus):
-        return [
-            _Machine(tuple(gpus), locked.driver, locked.glibc, locked.platform, "from the lock")
-        ]
-    machines = [] if gpus else [_Machine((), None, None, None, "assumed")]
+        return [replace(_from_lock(locked), gpus=tuple(gpus))]
+    if not gpus:
+        return [_Machine((), None, None, None, "assumed")]
+    machines = []
     for gpu in gpus:
         host = here()
-        if gpu.capability in {each.capability for each in host.gpus}:
+        if gpu.capability in {present.capability for present in host.gpus}:
             machines.append(
                 _Machine((gpu,), host.driver, host.glibc, host.platform, "this machine's")
             )
@@ -160,7 +185,8 @@ def _named_driver(driver: Driver, gpus: Sequence[Gpu], machines: Sequence[_Machi
         if machine.driver and machine.driver.version == driver.version:
             return machine.driver  # what it reports outranks the table
     for gpu in gpus:
-        first, generation = toolkits.first_toolkit(gpu.capability), generation_of(gpu.capability)
+        first = toolkits.first_toolkit(gpu.capability)
+        generation = generation_of(gpu.capability)
         if first and driver.version.branch < first.driver.branch:
             message = f"the {gpu} needs driver {first.driver.branch} or newer, not {driver.version}"
             fix = "check the driver's version with `cudalock host` on that machine"
@@ -179,11 +205,12 @@ def _platform(machines: Sequence[_Machine], locked: Target | None) -> str:
         raise bad_input(message, "give each its own --target")
     if platforms and platforms[0] not in MACHINES:
         raise bad_input(f"cudalock solves for {', '.join(MACHINES)}, not for {platforms[0]}")
-    keeps = locked and not any(map(is_arm_only, locked.gpus))
-    here = locked.platform if locked and keeps else current_platform()
     if platforms:
         return platforms[0]
-    return here if here in MACHINES else "linux-64"
+    usual = current_platform()
+    if locked and not any(map(is_arm_only, locked.gpus)):
+        usual = locked.platform
+    return usual if usual in MACHINES else "linux-64"
 
 
 _OLDEST_MINOR = 6
@@ -196,37 +223,40 @@ _NEWEST_MINOR = max(15, sys.version_info.minor)
 def allowed_pythons(
     specifier: SpecifierSet | None, locked: PythonVersion | None = None, day: date | None = None
 ) -> list[PythonVersion]:
-    """In order of preference: the lock's, the one running cudalock, then the newest.
+    """Return those that a specifier allows: the lock's, the one running cudalock, then the newest.
 
     For code of some `day`, the lock's is followed by the one in use then, and by later ones.
     """
     specifier = specifier or SpecifierSet()
-    series = [PythonVersion(3, minor) for minor in range(_NEWEST_MINOR, _OLDEST_MINOR - 1, -1)]
+    allowed = [python for python in _named_or_all(specifier) if _admits(specifier, python)]
+    if not allowed:
+        known = f"3.{_OLDEST_MINOR} to 3.{_NEWEST_MINOR}"
+        raise bad_input(f"python{specifier} matches no Python from {known}")
+    if day:
+        usual = _usual_minor(day)
+        allowed.sort(key=lambda python: (python.minor < usual, abs(python.minor - usual)))
+    else:
+        allowed.sort(key=lambda python: python.series != sys.version_info[:2])
+    if locked:
+        allowed.sort(key=lambda python: python.series != locked.series)
+    return allowed
+
+
+def _named_or_all(specifier: SpecifierSet) -> list[PythonVersion]:
+    """Return the Python that `==` names, if cudalock can solve for it, or else every series."""
+    pythons = [PythonVersion(3, minor) for minor in range(_NEWEST_MINOR, _OLDEST_MINOR - 1, -1)]
     for clause in specifier:
         numbers = clause.version.removesuffix(".*")
         if clause.operator == "==" and numbers.replace(".", "").isdigit() and "." in numbers:
             major, minor, *patch = map(int, numbers.split("."))
-            named = PythonVersion(major, minor, next(iter(patch), None))
-            series = (
-                [named]
-                if named.major == 3 and _OLDEST_MINOR <= named.minor <= _NEWEST_MINOR + 2
-                else []
-            )
-    allowed = [python for python in series if _admits(specifier, python)]
-    if not allowed:
-        known = f"3.{_OLDEST_MINOR} to 3.{_NEWEST_MINOR}"
-        raise bad_input(f"python{specifier} matches no Python from {known}")
-    preferred = [locked.series if locked else None]
-    if day:
-        usual = _usual_minor(day)
-        allowed.sort(key=lambda each: (each.minor < usual, abs(each.minor - usual)))
-    else:
-        preferred.append(sys.version_info[:2])
-    return sorted(allowed, key=lambda python: [python.series != each for each in preferred])
+            pythons = []
+            if major == 3 and _OLDEST_MINOR <= minor <= _NEWEST_MINOR + 2:
+                pythons = [PythonVersion(major, minor, next(iter(patch), None))]
+    return pythons
 
 
 def in_use_since(python: PythonVersion) -> date:
-    """A year after it came out, by when packages and build tools support it."""
+    """Return the day a year after a Python came out, by when packages and tools support it."""
     return _released(python.minor + 1)
 
 
@@ -238,7 +268,7 @@ def _released(minor: int) -> date:
 def _usual_minor(day: date) -> int:
     """The newest Python that had been out for a year, by when packages have wheels for it."""
     minors = range(_OLDEST_CHOSEN, _NEWEST_MINOR + 1)
-    return max((each for each in minors if _released(each + 1) <= day), default=_OLDEST_CHOSEN)
+    return max((minor for minor in minors if _released(minor + 1) <= day), default=_OLDEST_CHOSEN)
 
 
 def _admits(specifier: SpecifierSet, python: PythonVersion) -> bool:
@@ -247,7 +277,8 @@ def _admits(specifier: SpecifierSet, python: PythonVersion) -> bool:
 
 
 def other_pythons(allowed: Sequence[PythonVersion]) -> list[PythonVersion]:
-    """Those that are not allowed: nearest to the first that is, and a later before an earlier."""
-    minor, series = allowed[0].minor, [each.series for each in allowed]
-    others = [each for each in allowed_pythons(None) if each.series not in series]
-    return sorted(others, key=lambda each: (abs(each.minor - minor), -each.minor))
+    """Return those that are not allowed: nearest to the first that is, later before earlier."""
+    minor = allowed[0].minor
+    series = [python.series for python in allowed]
+    others = [python for python in allowed_pythons(None) if python.series not in series]
+    return sorted(others, key=lambda python: (abs(python.minor - minor), -python.minor))

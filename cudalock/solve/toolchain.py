@@ -31,19 +31,23 @@ _FIRST_WITHOUT_CRYPT = (3, 9)  # the Python.h of earlier ones includes crypt.h
 
 
 def needs_compiler(solution: Solution) -> bool:
+    """Is nvcc asked for, or does a source package compile CUDA for a GPU?"""
     problem = solution.problem
-    compiled = any(each.evidence.compiles_cuda for each in solution.choices.values())
-    asked = problem.request.nvcc or _asks_conda_for_nvcc(problem.request)
-    return asked or (compiled and bool(problem.target.gpus))
+    if problem.request.nvcc or _asks_conda_for_nvcc(problem.request):
+        return True
+    compiles_cuda = any(choice.evidence.compiles_cuda for choice in solution.choices.values())
+    return compiles_cuda and bool(problem.target.gpus)
 
 
 def may_use_conda(request: Request) -> bool:
+    """May cudalock add conda packages to a request, or is it for wheels alone?"""
     options = request.options
     wheels_only = options.ecosystem == "wheels" or (options.no_index and not options.channels)
     return bool(request.conda) or not wheels_only
 
 
 def for_toolchain(requirement: str) -> Wanted:
+    """Return a requirement that cudalock adds for the toolchain's sake."""
     return Wanted(Requirement(requirement), _ORIGIN, implied=True)
 
 
@@ -53,14 +57,15 @@ def with_toolchain(
     """Add nvcc, headers, gcc and ninja for a solution's CUDA, and hold its frameworks."""
     request = problem.request
     if is_windows(problem.target.platform):  # no package has Visual Studio, which nvcc needs there
-        wanted = (*request.wanted, for_toolchain("ninja"))
-        return replace(problem, toolchain=Toolchain(cuda, "host")).with_request(wanted=wanted)
+        problem = problem.with_wanted([for_toolchain("ninja")])
+        return replace(problem, toolchain=Toolchain(cuda, "host"))
     in_conda = bool(solution.combination.supplied.libraries) or _asks_conda_for_nvcc(request)
     has_wheels = not in_conda and cuda.earliest >= first_wheels().earliest
     try:
         toolchain = _nvcc(session, solution, cuda, in_conda=in_conda, has_wheels=has_wheels)
     except FetchFailed as fault:
-        toolchain, warning = Toolchain(cuda, "host"), unreachable(fault, f"NVIDIA's nvcc {cuda}")
+        toolchain = Toolchain(cuda, "host")
+        warning = unreachable(fault, f"NVIDIA's nvcc {cuda}")
         problem = replace(problem, vendor_faults=(*problem.vendor_faults, warning))
 
     wheels: list[str] = []
@@ -70,7 +75,7 @@ def with_toolchain(
     elif toolchain.nvcc == "conda":
         conda += _conda_nvcc(session, solution, toolchain.cuda)
     if has_wheels:
-        wheels += filter(None, (each.wheel_name(cuda.major) for each in runtime_components()))
+        wheels += filter(None, (library.wheel_name(cuda.major) for library in runtime_components()))
     # What only compiles at first use has the machine's gcc, as Triton does, and so no conda layer.
     if may_use_conda(request) and (conda or needs_compiler(solution)):
         conda += _conda_gcc(session, solution, toolchain)
@@ -79,16 +84,18 @@ def with_toolchain(
     else:
         conda.append("ninja")
 
-    held = (f"{e.name}=={e.version}" for e in solution.choices.values() if is_framework(e.name))
-    specs = (
-        CondaSpec(n, v, origin=_ORIGIN, implied=True)
-        for n, _, v in (e.partition(" ") for e in conda)
-    )
+    frameworks = (choice for choice in solution.choices.values() if is_framework(choice.name))
+    held = (f"{choice.name}=={choice.version}" for choice in frameworks)
     return replace(problem, toolchain=toolchain).with_request(
         wanted=(*request.wanted, *map(for_toolchain, wheels)),
         constraints=(*request.constraints, *map(for_toolchain, held)),
-        conda=(*request.conda, *specs),
+        conda=(*request.conda, *map(_conda_spec, conda)),
     )
+
+
+def _conda_spec(text: str) -> CondaSpec:
+    name, _, version = text.partition(" ")
+    return CondaSpec(name, version, origin=_ORIGIN, implied=True)
 
 
 def toolchain_of(solution: Solution) -> Toolchain | None:
@@ -101,9 +108,10 @@ def toolchain_of(solution: Solution) -> Toolchain | None:
 
 def toolchain_findings(solution: Solution) -> Iterator[Finding]:
     """Warn of the parts that are not locked, and so have to be on each machine that builds."""
-    toolchain, request = toolchain_of(solution), solution.problem.request
+    toolchain = toolchain_of(solution)
     if toolchain is None:
         return
+    request = solution.problem.request
     cuda = toolchain.cuda
     if is_windows(solution.target.platform):
         message = "on Windows no compiler is locked: builds use the machine's"
@@ -111,14 +119,7 @@ def toolchain_findings(solution: Solution) -> Iterator[Finding]:
         yield Finding("cuda-home-unset", "warning", message, fix)
         return
     if toolchain.nvcc == "host":
-        why, other_way = f"NVIDIA has no archive of nvcc {cuda}", "let --relax move to a later CUDA"
-        if not _is_old(cuda):
-            why, other_way = f"without conda there is no nvcc {cuda}", "let conda-forge be used"
-        elif _archived_releases(cuda) and vendors_root(request.options) is None:
-            why = f"nvcc {cuda} comes from NVIDIA's own host, which is not asked"
-            other_way = "name a mirror of that host with --vendors URL"
-        elif _archived_releases(cuda):
-            why = f"NVIDIA's archive of nvcc {cuda} was not to be had"
+        why, other_way = _why_no_nvcc(request, cuda)
         fix = f"install the CUDA {cuda} toolkit on each machine that builds, or {other_way}"
         yield Finding("cuda-home-unset", "warning", f"{why}, so none is locked", fix)
     has_gcc = any(spec.name.startswith("gxx_impl_") for spec in request.conda)
@@ -126,6 +127,19 @@ def toolchain_findings(solution: Solution) -> Iterator[Finding]:
         why = "the channel has none so old, so" if may_use_conda(request) else "without conda"
         message = f"{why} no gcc is locked: builds need the machine's, up to gcc "
         yield Finding("host-compiler-unsupported", "warning", f"{message}{gcc_for(cuda).newest}")
+
+
+def _why_no_nvcc(request: Request, cuda: CudaVersion) -> tuple[str, str]:
+    """Return why no nvcc is locked, and what the user can do to have one."""
+    later_cuda = "let --relax move to a later CUDA"
+    if not _is_old(cuda):
+        return f"without conda there is no nvcc {cuda}", "let conda-forge be used"
+    if not _archived_releases(cuda):
+        return f"NVIDIA has no archive of nvcc {cuda}", later_cuda
+    if vendors_root(request.options) is None:
+        why = f"nvcc {cuda} comes from NVIDIA's own host, which is not asked"
+        return why, "name a mirror of that host with --vendors URL"
+    return f"NVIDIA's archive of nvcc {cuda} was not to be had", later_cuda
 
 
 def _nvcc(
@@ -141,27 +155,31 @@ def _nvcc(
         version = leading_numbers(listed.version)
         if version.major == cuda.major:
             return Toolchain(CudaVersion(version.major, version.minor), "conda")
-    root, previous = vendors_root(problem.request.options), problem.previous
+    root = vendors_root(problem.request.options)
+    previous = problem.previous
     is_kept = bool(problem.preferences.pins or problem.preferences.conda_pins)
     kept = previous.toolchain if is_kept and previous and previous.cuda == cuda else None
     if kept and (kept.nvcc == "host" or (root and kept.archives)):
         return kept
     if root:
         for release in _archived_releases(cuda):
-            vendors, platform = session.store.vendors(str(root)), problem.target.platform
+            vendors = session.store.vendors(str(root))
+            platform = problem.target.platform
             if archives := _archives(vendors, release, platform, with_libraries=not has_wheels):
-                return Toolchain(
-                    CudaVersion.parse(release.rpartition(".")[0]), "archives", archives
-                )
+                return Toolchain(_cuda_of(release), "archives", archives)
     return Toolchain(cuda, "host")
 
 
 def _archived_releases(cuda: CudaVersion) -> list[str]:
     """A CUDA's own release, then the later ones of its major, whose code runs on it too."""
     releases = vendors_table().nvcc.releases
-    versions = {each: CudaVersion.parse(each.rpartition(".")[0]) for each in releases}
-    same_major = (each for each in releases if versions[each].major == cuda.major)
-    return [each for each in same_major if versions[each].earliest >= cuda.earliest]
+    same_major = (release for release in releases if _cuda_of(release).major == cuda.major)
+    return [release for release in same_major if _cuda_of(release).earliest >= cuda.earliest]
+
+
+def _cuda_of(release: str) -> CudaVersion:
+    """Return the CUDA version of a release of NVIDIA's archives: 11.8 for 11.8.0."""
+    return CudaVersion.parse(release.rpartition(".")[0])
 
 
 def _archives(
@@ -170,7 +188,8 @@ def _archives(
     """The parts that a release's manifest lists; none if it lacks the compiler."""
     rows = vendors_table().nvcc
     address = f"{rows.root}/redistrib_{release}.json"
-    manifest, system = vendors.document(address) or {}, rows.platforms.get(platform)
+    manifest = vendors.document(address) or {}
+    system = rows.platforms.get(platform)
     archives = []
     try:
         for name in [*rows.parts, *(rows.libraries if with_libraries else ())]:
@@ -190,9 +209,10 @@ def _archives(
 
 def _conda_nvcc(session: Session, solution: Solution, cuda: CudaVersion) -> Iterator[str]:
     """The specs for conda's compiler, and for the headers of conda's libraries."""
-    rows, platform = building_table(), solution.problem.target.platform
+    rows = building_table()
+    platform = solution.problem.target.platform
     releases = f">={cuda.major},<{cuda.major}.{cuda.earliest[1] + 1}.0a0"
-    headers = (conda_row(each.name).headers for each in solution.combination.supplied.builds)
+    headers = (conda_row(build.name).headers for build in solution.combination.supplied.builds)
     if not _is_old(cuda):
         # The channel lacks some releases. An earlier compiler's code runs on a later runtime.
         yield from (f"{name.format(platform=platform)} {releases}" for name in rows.conda)
@@ -208,11 +228,13 @@ def _conda_nvcc(session: Session, solution: Solution, cuda: CudaVersion) -> Iter
 def _conda_gcc(session: Session, solution: Solution, toolchain: Toolchain) -> Iterator[str]:
     """The specs for a gcc that nvcc accepts. None where the channel's are all too new."""
     problem = solution.problem
-    platform, specs = problem.target.platform, problem.request.conda
+    platform = problem.target.platform
+    specs = problem.request.conda
     has_own = any(spec.name.startswith(("gcc", "gxx")) and spec.version for spec in specs)
     majors = gcc_for(toolchain.cuda)
     newest = majors.newest if has_own else majors.locked
-    gcc, channels = f"gxx_impl_{platform} <{newest + 1}", session.conda(problem).channels
+    gcc = f"gxx_impl_{platform} <{newest + 1}"
+    channels = session.conda(problem).channels
     if toolchain.nvcc == "host" and not channels.has(gcc):
         return
     glibc = min(problem.target.glibc, Glibc.parse(building_table().newest_sysroot))

@@ -29,11 +29,12 @@ _UNREACHABLE = "torch-index-unreachable"
 
 
 def search_with_variants(session: Session, problem: Problem) -> Result:
-    """Ask PyTorch's indexes only if a variant is named, or the main index's build does not suit.
+    """Search, with PyTorch's indexes if a variant is named or the main index's build does not suit.
 
     Where they cannot be reached, go on without them, unless a line or a pin needs them.
     """
-    plain, root = first_combination(problem), torch_index_root(problem.request.options)
+    plain = first_combination(problem)
+    root = torch_index_root(problem.request.options)
     if root is None:
         return search(session, problem, plain, best_line(session, problem, plain))
     is_named_in_input = bool(session.store.finder.torch_indexes())
@@ -44,18 +45,21 @@ def search_with_variants(session: Session, problem: Problem) -> Result:
         first = best_line(session, problem, plain)
         if is_named_in_input or not could_gain(session, first):
             return _with_standing_warning(search(session, problem, plain, first))
-    try:
-        if session.torch_index_fault:
-            raise session.torch_index_fault
-        if first:
-            session.store.finder.knock(root)
-        variants = _existing_variants(session, problem, root, {**requested, **locked})
-        _check_pins(session, problem, root, locked)
-        return _search_variants(session, problem, replace(plain, variants=variants))
-    except FetchFailed as error:
-        if not _is_theirs(session, root, error.url):
-            raise
-        session.torch_index_fault = fault = error
+
+    fault = session.torch_index_fault
+    if fault is None:
+        try:
+            if first:
+                session.store.finder.knock(root)
+            variants = _existing_variants(session, problem, root, {**requested, **locked})
+            _check_pins(session, problem, root, locked)
+            return _search_variants(session, problem, replace(plain, variants=variants))
+        except FetchFailed as error:
+            fault = error
+    if not _is_theirs(session, root, fault.url):
+        raise fault
+    session.torch_index_fault = fault
+
     if requested:
         raise _needed(fault, "the input asks for", requested)
     result = search(session, problem, plain, first or best_line(session, problem, plain))
@@ -67,7 +71,7 @@ def search_with_variants(session: Session, problem: Problem) -> Result:
 
 
 def reachable_variants(session: Session, problem: Problem) -> tuple[str, ...]:
-    """The variants that could be added to a search. None where their indexes are off or down."""
+    """Return the variants that a search could add: none if their indexes are off or down."""
     root = torch_index_root(problem.request.options)
     if root is None or session.torch_index_fault or session.store.finder.torch_indexes():
         return ()
@@ -81,28 +85,34 @@ def reachable_variants(session: Session, problem: Problem) -> tuple[str, ...]:
 
 def could_gain(session: Session, result: Result) -> bool:
     """Might PyTorch's indexes have a build that the main index lacks, and that would help?"""
-    names, leader = torch_index_packages(), torch_index_leader()
+    names = torch_index_packages()
     if isinstance(result, Failure):
-        return any(edge.need.name in names for conflict in result.conflicts for edge in conflict)
+        return any(edge.need.name in names for edge in result.conflicting)
+    leader = torch_index_leader()
     if leader not in result.choices or result.keeps_pin(leader):
         return False
-    chosen, candidates = result.choices[leader], session.candidates_of(result)
+    chosen = result.choices[leader]
     nearest = result.problem.preferences.nearest.get(leader)
     if nearest and chosen.release != nearest.version:
         return True
     if not (result.target.gpus or result.problem.request.cuda):
         return not chosen.version.local and chosen.evidence.kind == "gpu"
-    if any(map(candidates.misfit, _passed_over(session, result, leader)[:1])):
+    candidates = session.candidates_of(result)
+    newer = _passed_over(session, result, leader)
+    if newer and candidates.misfit(newer[0]):
         return True
-    companions = (name for name in names if name != leader and name in result.choices)
-    next_ones = (file for name in companions for file in _passed_over(session, result, name)[-1:])
-    return any(candidates.misfit(file) and _accepts(file, chosen.version) for file in next_ones)
+    for companion in names:
+        if companion != leader and companion in result.choices:
+            newer = _passed_over(session, result, companion)
+            if newer and candidates.misfit(newer[-1]) and _accepts(newer[-1], chosen.version):
+                return True
+    return False
 
 
 def _search_variants(session: Session, problem: Problem, combination: Combination) -> Result:
-    """Given every variant, a companion takes its own best, and can drag torch back to that.
+    """Search with all the variants, and then with each alone that promises more.
 
-    So each variant that promises more is also tried alone.
+    Given every variant, a companion takes its own best, and can drag torch back to that.
     """
     result = search(session, problem, combination, best_line(session, problem, combination))
     if isinstance(result, Failure):
@@ -131,7 +141,8 @@ def _is_better(new: Solution, old: Solution) -> bool:
 
 def _promising_variants(session: Session, solution: Solution) -> Iterator[str]:
     """Those of a newer torch that fits; then torch's own, if a companion is of another."""
-    leader, candidates = torch_index_leader(), session.candidates_of(solution)
+    leader = torch_index_leader()
+    candidates = session.candidates_of(solution)
     if leader not in solution.choices:
         return
     tried = set()
@@ -163,35 +174,38 @@ def _passed_over(session: Session, solution: Solution, name: str) -> list[Distri
 
 def _accepts(file: Distribution, torch: Version) -> bool:
     declared = filter(None, map(parse_declared, file.metadata().requires))
-    on_torch = (each for each in declared if each.name.lower() == torch_index_leader())
-    return all(each.specifier.contains(torch, prereleases=True) for each in on_torch)
+    on_torch = (
+        requirement for requirement in declared if requirement.name.lower() == torch_index_leader()
+    )
+    return all(requirement.specifier.contains(torch, prereleases=True) for requirement in on_torch)
 
 
 def _existing_variants(
     session: Session, problem: Problem, root: str, named: Mapping[str, str]
 ) -> tuple[str, ...]:
-    """Every variant has torch, so its pages tell which variants exist."""
+    """Return the variants that exist. Each has torch, so torch's pages tell."""
     leader = torch_index_leader()
     asked = {*_worth_asking(problem), *filter(None, map(variant_of, named.values()))}
     found = session.variant_files(problem, tuple(sorted(asked)), leader)
     if not found and not session.variant_files(problem, ("cpu",), leader):
         fix = "check the proxy, and that --torch-index is the address above cpu/ and cu126/"
         raise network_error(root, f"it lists no {leader}", fix)
-    return tuple(sorted({str(each.version.local) for each in found}))
+    return tuple(sorted({str(file.version.local) for file in found}))
 
 
 def _worth_asking(problem: Problem) -> list[str]:
-    """The driver does not narrow these, since a refusal may offer a newer one."""
+    """Return the variants for the GPU under any driver, since a refusal may offer a newer one."""
     if not (problem.target.gpus or problem.request.cuda):
         return ["cpu"]
     known = [row.cuda for row in toolkits()]
-    last, target = known[-1], replace(problem.target, driver=None)
+    last = known[-1]
+    target = replace(problem.target, driver=None)
     known += [CudaVersion(last.major, last.earliest[1] + n + 1) for n in range(_MINORS_AHEAD)]
     return [f"cu{cuda.major}{cuda.minor}" for cuda in known if is_usable(cuda, target)]
 
 
 def _check_pins(session: Session, problem: Problem, root: str, locked: Mapping[str, str]) -> None:
-    """A proxy's refusal looks like a missing page, which must not pass for a reason to move."""
+    """Raise if a pin's page is missing. A proxy's refusal looks so, and is no reason to move."""
     for name in filter(problem.preferences.kept_pin, locked):
         variant = str(variant_of(locked[name]))
         if not session.variant_files(problem, (variant,), name):
@@ -201,21 +215,24 @@ def _check_pins(session: Session, problem: Problem, root: str, locked: Mapping[s
 
 def _is_theirs(session: Session, root: str, url: str) -> bool:
     """Is an address on PyTorch's indexes? The files may lie on another host than the pages."""
-    root, url = (f"{redact(each, values=False).rstrip('/')}/" for each in (root, url))
+    root = redact(root, values=False).rstrip("/") + "/"
+    url = redact(url, values=False).rstrip("/") + "/"
     is_below = url.startswith(root) and not session.store.finder.is_own_page(url)
     return is_below or url.rstrip("/").removesuffix(".metadata") in session.variant_urls
 
 
 def _locked_variants(problem: Problem) -> dict[str, str]:
     locked = problem.previous.wheel_layer if problem.previous else []
-    theirs = (each for each in locked if each.name in torch_index_packages())
-    return {each.name: each.version for each in theirs if variant_of(each.version)}
+    theirs = (package for package in locked if package.name in torch_index_packages())
+    return {package.name: package.version for package in theirs if variant_of(package.version)}
 
 
 def _missing(session: Session, versions: Mapping[str, str]) -> dict[str, str]:
     """Those that the request's own sources do not have."""
     listed = session.store.releases
-    return {name: each for name, each in versions.items() if Version(each) not in listed(name)}
+    return {
+        name: version for name, version in versions.items() if Version(version) not in listed(name)
+    }
 
 
 def _with_standing_warning(result: Result) -> Result:
@@ -238,7 +255,8 @@ def _warning(error: FetchFailed, problem: Problem) -> Finding:
 
 
 def _needed(error: FetchFailed, source: str, versions: Mapping[str, str]) -> Undetermined:
-    name, finding = min(versions), error.findings[0]
+    name = min(versions)
+    finding = error.findings[0]
     message = f"{finding.message}\n{source} {name} {versions[name]}, from PyTorch's own indexes"
     fix = f"{finding.fix}\nname a mirror with --torch-index URL"
     return Undetermined(replace(finding, message=message, fix=fix))
