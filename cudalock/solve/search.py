@@ -72,7 +72,7 @@ def noting_the_limit(failure: Failure, what: str) -> Failure:
 
 
 def best_line(session: Session, problem: Problem, combination: Combination) -> Result:
-    """Return the result on the CUDA line that holds the request back least; the newest of equals."""
+    """Return the result on the CUDA line that holds the request back least, else the newest."""
     results = []
     for result in each_line(session, problem, combination):
         results.append(result)

@@ -1,4 +1,4 @@
-"""Choosing the machine and the Python to solve for: by flags and input, the lock, or this machine."""
+"""Choosing the machine and the Python to solve for: by flags, input, lock or this machine."""
 
 from __future__ import annotations
 

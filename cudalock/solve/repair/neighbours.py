@@ -10,6 +10,7 @@ from datetime import date
 from typing import NamedTuple
 
 from cudalock.core.findings import Finding
+from cudalock.core.wording import first_few
 from cudalock.cuda.families import is_framework
 from cudalock.imports.table import is_foundation
 from cudalock.index.metadata import parse_declared
@@ -32,7 +33,7 @@ class Anchor(NamedTuple):
 
 
 def anchors(ages: Ages) -> dict[str, Anchor]:
-    """For each neighbour, the latest release that dates it: the others were used with that one."""
+    """Return, for each neighbour, the latest release that dates it, which the others ran with."""
     if ages.solution.problem.request.options.as_of:
         return _latest(ages, _later_than_the_project(ages))
     found = _latest(ages, _of_old_releases(ages))
@@ -44,10 +45,13 @@ def anchors(ages: Ages) -> dict[str, Anchor]:
             for name in level
             if ages.is_superseded(name) and not ages.is_recent(name) and ages.day(name)
         ]
-        pairs = ((name, each) for name in old for each in ages.dependencies(name))
-        further = _latest(
-            ages, (pair for pair in pairs if pair[1] not in found and pair[1] not in ages.requested)
-        )
+        pairs = [
+            (name, dependency)
+            for name in old
+            for dependency in ages.dependencies(name)
+            if dependency not in found and dependency not in ages.requested
+        ]
+        further = _latest(ages, pairs)
         found |= further
         level = list(further)
     return found
@@ -68,7 +72,8 @@ def is_out_of_time(ages: Ages, name: str, day: str) -> bool:
     problem = ages.solution.problem
     if not problem.request.options.as_of:
         return ages.is_later_series(name, day)
-    then, chosen = current_on(ages.releases(name), day), ages.solution.choices[name].version
+    then = current_on(ages.releases(name), day)
+    chosen = ages.solution.choices[name].version
     return then is not None and series_of(then.version, problem) != series_of(chosen, problem)
 
 
@@ -92,10 +97,12 @@ def _is_built_on(ages: Ages, package: str, base: str) -> bool:
         needs = (need for need in ages.solution.choices[package].needs if need.name == base)
         has_floor = any(floor_of(need.specifier) for need in needs)
         return is_framework(base) or len(ages.dependencies(base)) > 1 or not has_floor
+    if not is_framework(base):
+        return False
     # Many packages name their framework only under an extra.
-    declared = ages.solution.choices[package].metadata.requires if is_framework(base) else ()
+    declared = ages.solution.choices[package].metadata.requires
     parsed = (parse_declared(text) for text in declared if text.startswith(base))
-    return any(each and each.name == base for each in parsed)
+    return any(requirement and requirement.name == base for requirement in parsed)
 
 
 def _later_than_the_project(ages: Ages) -> Iterator[tuple[str, str]]:
@@ -103,25 +110,25 @@ def _later_than_the_project(ages: Ages) -> Iterator[tuple[str, str]]:
     as_of = str(ages.solution.problem.request.options.as_of)
     for name in ages.solution.choices:
         if ages.day(name) > as_of:
-            yield from (
-                (name, each) for each in ages.dependencies(name) if each not in ages.requested
-            )
+            for dependency in ages.dependencies(name):
+                if dependency not in ages.requested:
+                    yield name, dependency
 
 
 def held_by_time(ages: Ages, first: Solution, dated: Mapping[str, Anchor]) -> dict[str, str]:
-    """The reason for each package that its anchor has moved back to an earlier series."""
-    last, reasons = ages.solution, {}
+    """Return the reason for each package that its anchor has moved back to an earlier series."""
+    last = ages.solution
+    reasons = {}
     for name in sorted(dated.keys() & last.choices.keys() & first.choices.keys()):
-        before, now = (
-            series_of(each.choices[name].version, last.problem) for each in (first, last)
-        )
+        before = series_of(first.choices[name].version, last.problem)
+        now = series_of(last.choices[name].version, last.problem)
         if now < before and not any(edge.need.is_pin for edge in last.edges[name]):
             reasons[name] = f"it is kept near the series that {dated[name]} was made for"
     return reasons
 
 
 def neighbours_note(ages: Ages, first: Solution, dated: Mapping[str, Anchor]) -> Finding | None:
-    """The one note that tells of it all."""
+    """Return the one note that tells which packages were chosen for their date, if any were."""
     solution = ages.solution
     if as_of := solution.problem.request.options.as_of:
         message = f"releases from about {as_of} are preferred, as far as they fit and have wheels"
@@ -134,7 +141,8 @@ def neighbours_note(ages: Ages, first: Solution, dated: Mapping[str, Anchor]) ->
         by_anchor.setdefault(dated[name], []).append(str(solution.choices[name]))
     lines = [f"for {anchor}: {', '.join(held)}" for anchor, held in by_anchor.items()]
     if len(names) > _MOST_NAMED:
-        lines.append(f"and {len(names) - _MOST_NAMED} more; `cudalock why NAME` tells of each")
+        *_, count_of_rest = first_few(names, _MOST_NAMED)
+        lines.append(f"{count_of_rest}; `cudalock why NAME` tells of each")
     headline = "old releases were given neighbours of their own time"
     fix = f"to have a newer one, ask for it, as in {names[0]}>={first.choices[names[0]].release}"
     return Finding("held-back", "note", "\n".join([headline, *lines]), fix)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from datetime import date
 from functools import cached_property
 
@@ -22,6 +21,8 @@ _WHEN_OUTRUN = 90  # and if a dependency has begun a new series since
 
 
 class Ages:
+    """The dates of a solution's releases, and which of them count as old."""
+
     def __init__(self, session: Session, solution: Solution) -> None:
         self.solution = solution
         self._releases = session.candidates_of(solution).releases
@@ -29,28 +30,32 @@ class Ages:
         self._today = cutoff.date() if cutoff else date.today()
 
     def releases(self, name: str) -> list[Release]:
+        """Return all of a package's releases, the newest first."""
         return self._releases.of(name)
 
     def day(self, name: str) -> str:
-        """When the chosen release came out. Empty if that is not known."""
+        """Return when the chosen release came out, or an empty string if that is not known."""
         choice = self.solution.choices[name]
         # PyTorch's indexes give no dates, so a variant has that of the plain release.
-        same = (each for each in self.releases(name) if each.version == choice.release)
-        return next((each.day for each in same), "")
+        same = (release for release in self.releases(name) if release.version == choice.release)
+        return next((release.day for release in same), "")
 
     def days_old(self, name: str) -> int | None:
+        """Return the chosen release's age, as of today or of --exclude-newer."""
         try:
             return (self._today - date.fromisoformat(self.day(name))).days
         except ValueError:
             return None
 
     def is_recent(self, name: str) -> bool:
+        """Is the chosen release known to be less than a year old?"""
         days = self.days_old(name)
         return days is not None and days < _WHEN_LAST
 
     def is_superseded(self, name: str) -> bool:
-        finals = (each for each in self.releases(name) if not each.version.is_prerelease)
-        newest = next((each for each in finals if not each.version.local), None)
+        """Is there a later final release than the chosen one?"""
+        finals = (release for release in self.releases(name) if not release.version.is_prerelease)
+        newest = next((release for release in finals if not release.version.local), None)
         return newest is not None and newest.version > self.solution.choices[name].release
 
     def is_outrun(self, name: str) -> bool:
@@ -58,32 +63,35 @@ class Ages:
         if (self.days_old(name) or 0) < _WHEN_OUTRUN:
             return False
         day = self.day(name)
-        return any(self.is_later_series(each, day) for each in self.dependencies(name))
+        return any(self.is_later_series(dependency, day) for dependency in self.dependencies(name))
 
     def is_later_series(self, name: str, day: str) -> bool:
         """Is the chosen release of a later series than the one that was current on a day?"""
-        choice, problem = self.solution.choices[name], self.solution.problem
+        choice = self.solution.choices[name]
+        problem = self.solution.problem
         if not can_be_dated(name) or self.day(name) <= day:
             return False
         then = current_on(self.releases(name), day)
-        return then is not None and series_of(then.version, problem) < series_of(
-            choice.version, problem
-        )
+        if then is None:
+            return False
+        return series_of(then.version, problem) < series_of(choice.version, problem)
 
     def dependencies(self, name: str) -> list[str]:
-        """Those that it declares."""
+        """Return the chosen packages that a package declares."""
         needs = (need for need in self.solution.choices[name].needs if not need.demand)
         return sorted({need.name for need in needs} & self.solution.choices.keys() - {name})
 
     @cached_property
     def requested(self) -> list[str]:
+        """The packages that the user's own lines ask for."""
         roots = (need for need in self.solution.roots if need.wanted and not need.wanted.implied)
         return sorted({need.name for need in roots} & set(self.solution.requested.values()))
 
     @cached_property
     def old(self) -> list[str]:
         """The requested packages and frameworks that are pinned or held to an old release."""
-        return list(self._old())
+        names = {*self.requested, *filter(is_framework, self.solution.choices)}
+        return [name for name in sorted(names) if self._is_old(name)]
 
     @property
     def is_current(self) -> bool:
@@ -91,22 +99,18 @@ class Ages:
         dating = (name for name in self.old if not is_foundation(name))
         return not (self.solution.problem.preferences.as_of or any(dating))
 
-    def _old(self) -> Iterator[str]:
-        solution = self.solution
-        for name in sorted({*self.requested, *filter(is_framework, solution.choices)}):
-            days = self.days_old(name)
-            if days is None or days < _WHEN_BOUNDED or is_timeless(name):
-                continue
-            asked = [edge.need for edge in solution.edges[name] if edge.parent is None]
-            limits = [
-                c for c in solution.problem.request.constraints if c.name == name and not c.implied
-            ]
-            clauses = [c for need in asked for c in need.specifier]
-            clauses += [c for limit in limits for c in limit.requirement.specifier]
-            is_capped = any(each.operator not in (">", ">=", "!=") for each in clauses)
-            is_bounded = is_capped or name in solution.problem.preferences.nearest
-            if self.is_superseded(name):
-                if is_bounded or days >= _WHEN_HELD or name in solution.problem.preferences.days:
-                    yield name
-            elif days >= _WHEN_LAST and any(need.is_pin for need in asked):
-                yield name
+    def _is_old(self, name: str) -> bool:
+        days = self.days_old(name)
+        if days is None or days < _WHEN_BOUNDED or is_timeless(name):
+            return False
+        asked = [edge.need for edge in self.solution.edges[name] if edge.parent is None]
+        if not self.is_superseded(name):
+            return days >= _WHEN_LAST and any(need.is_pin for need in asked)
+        problem = self.solution.problem
+        clauses = [clause for need in asked for clause in need.specifier]
+        for line in problem.request.constraints:
+            if line.name == name and not line.implied:
+                clauses += line.requirement.specifier
+        is_capped = any(clause.operator not in (">", ">=", "!=") for clause in clauses)
+        is_bounded = is_capped or name in problem.preferences.nearest
+        return is_bounded or days >= _WHEN_HELD or name in problem.preferences.days
