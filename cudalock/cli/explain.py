@@ -21,7 +21,7 @@ from cudalock.cli.output import print_findings, print_json, progress
 from cudalock.cli.requesting import flags_of, request_options
 from cudalock.commands.explain import confirm, with_pins
 from cudalock.core.findings import CudalockError, Finding, Undetermined, bad_input
-from cudalock.diagnosis.remedies import toolchain_at_hand, with_nvcc_advice
+from cudalock.diagnosis.commands import toolchain_at_hand, with_nvcc_advice
 from cudalock.host.probe import probe_host
 from cudalock.install.hostfit import check_host
 from cudalock.install.installer import default_prefix, target_for

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cudalock.core.findings import Finding, bad_input
 from cudalock.cuda.target import Target, is_windows
-from cudalock.diagnosis.remedies import toolchain_at_hand, with_nvcc_advice
+from cudalock.diagnosis.commands import toolchain_at_hand, with_nvcc_advice
 from cudalock.doctor.compilers import Nvcc, compiler_symptoms, find_compilers
 from cudalock.doctor.dlls import dll_symptoms
 from cudalock.doctor.driver import driver_symptoms, host_symptoms

@@ -14,7 +14,7 @@ from cudalock.build.unpacking import copy_sources, top_folder, unpack
 from cudalock.build.uv_settings import uv_command, uv_environment
 from cudalock.core.findings import Finding, Refused, bad_input
 from cudalock.cuda.building import Recipe, build_switches, recipe_of
-from cudalock.diagnosis.remedies import with_nvcc_advice
+from cudalock.diagnosis.commands import with_nvcc_advice
 from cudalock.files.storage import cache_dir, writable
 from cudalock.index.files import Content, File
 from cudalock.index.git import Repository

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cudalock.core.findings import CudalockError, Finding, bad_input, by_severity, errors
 from cudalock.cuda.values import PythonVersion
-from cudalock.diagnosis.remedies import with_nvcc_advice
+from cudalock.diagnosis.commands import with_nvcc_advice
 from cudalock.doctor.imports import InstalledModules
 from cudalock.doctor.installation import Installation
 from cudalock.host.model import Host
