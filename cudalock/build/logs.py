@@ -11,6 +11,7 @@ from cudalock.logs.causes import find_causes
 
 _MOST_LINES = 8
 _LONGEST = 200
+_MOST_READ = 8 << 20
 _DECISIVE = re.compile(
     r"(?i)\berror\b *[:(]|\bfatal\b|undefined reference|cannot find -l|\bkilled\b"
     r"|^\w+(Error|Exception)\b"
@@ -29,21 +30,29 @@ def build_failure(what: str, log: Path, fix: str = "") -> Refused:
     """
     whole = redact(log.read_bytes().decode(errors="replace"))
     log.write_text(whole, encoding="utf-8")
-    text = whole[-(8 << 20) :]
-    lines = [
-        line.strip() for line in re.sub(r"\x1b\[[0-9;]*m", "", text).splitlines() if line.strip()
-    ]
+    text = whole[-_MOST_READ:]
+    shown = _decisive_lines(text)
+    code = "build-failed"
+    causes = (cause for cause in find_causes([text], "the build") if not cause.is_incidental)
+    if cause := next(causes, None):
+        code = cause.finding.code
+        fix = cause.finding.fix
+        what = f"{what}: {cause.finding.message}"
+        evidence = _shortened(cause.hit.line)
+        if not any(evidence[-30:] in line for line in shown):
+            shown = [evidence, *shown][:_MOST_LINES]
+    message = "\n".join([what, *shown, f"the whole log is {log}"])
+    return Refused(Finding(code, "error", message, fix))
+
+
+def _decisive_lines(text: str) -> list[str]:
+    """Return the first lines that tell of an error, or else the last lines."""
+    plain = re.sub(r"\x1b\[[0-9;]*m", "", text)
+    lines = [line.strip() for line in plain.splitlines() if line.strip()]
     decisive = [line for line in lines if _DECISIVE.search(line) and not _NOISE.search(line)]
     # A compiler's command line can hold any word, and is never the message.
     shown = list(dict.fromkeys(line for line in decisive if len(line) < 1000))[:_MOST_LINES]
-    shown = [_shortened(line) for line in shown or lines[-_MOST_LINES:]]
-    code, cause = "build-failed", []
-    for found in [c for c in find_causes([text], "the build") if not c.is_incidental][:1]:
-        code, cause, fix = found.finding.code, [found.finding.message], found.finding.fix
-        is_shown = any(_shortened(found.hit.line)[-30:] in line for line in shown)
-        shown = shown if is_shown else [_shortened(found.hit.line), *shown[: _MOST_LINES - 1]]
-    message = "\n".join([": ".join([what, *cause]), *shown, f"the whole log is {log}"])
-    return Refused(Finding(code, "error", message, fix))
+    return [_shortened(line) for line in shown or lines[-_MOST_LINES:]]
 
 
 def _shortened(line: str) -> str:

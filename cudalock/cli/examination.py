@@ -20,12 +20,14 @@ from cudalock.solve.targets import choose_target
 
 
 def environment_options(function: Callable[..., int]) -> Callable[..., int]:
+    """Give a command --prefix, and the options that name a machine."""
     function = request_options(function, only=("--gpu", "--driver", "--host"))
     help_text = "The environment's folder, or its Python."
     return click.option("--prefix", type=PATH, metavar="DIR", help=help_text)(function)
 
 
 def examination_of(given: dict[str, Any], file: Path | None = None) -> Examination:
+    """Audit the environment that the options name, for this machine or the one that they name."""
     flags = flags_of(given)
     environment = find_environment(given["prefix"], dict(os.environ))
     host = probe_host()

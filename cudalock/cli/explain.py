@@ -26,7 +26,7 @@ from cudalock.host.probe import probe_host
 from cudalock.install.hostfit import check_host
 from cudalock.install.installer import default_prefix, target_for
 from cudalock.lock.model import DEFAULT_LOCK, LockedTarget
-from cudalock.logs.causes import Cause, find_causes
+from cudalock.logs.causes import LogCause, find_causes
 from cudalock.logs.reading import decode
 
 _MOST_CAUSES = 4
@@ -44,15 +44,17 @@ def command(log: str, **given: Any) -> int:
     project's lock. Unless --offline, the index is asked which release has a missing name.
     """
     target = None if given["prefix"] else _target_at_hand()
-    versions = {each.name: each.version for each in target.packages} if target else {}
+    versions = {package.name: package.version for package in target.packages} if target else {}
     with progress("Reading") as on_read:
         causes = with_pins(_read(log, versions)[:_MOST_CAUSES], flags_of(given), on_read)
     causes = [cause for cause in causes if not cause.is_unfounded]
-    if given["prefix"]:
-        findings = confirm(causes, examination_of(given).findings, is_named=True)
-    else:
-        findings = confirm(causes, _audit_at_hand(given, target) if causes else [], is_named=False)
-    findings = _graded(findings, causes, is_named=bool(given["prefix"]))
+    is_named = bool(given["prefix"])
+    audit = []
+    if is_named:
+        audit = examination_of(given).findings
+    elif causes:
+        audit = _audit_at_hand(given, target)
+    findings = _graded(confirm(causes, audit, is_named=is_named), causes, is_named=is_named)
     prefix = given["prefix"] and given["prefix"].absolute() / "bin"
     findings = with_nvcc_advice(findings, toolchain_at_hand(prefix), was_used=False)
     if given["as_json"]:
@@ -78,20 +80,20 @@ def _audit_at_hand(given: dict[str, Any], target: LockedTarget | None) -> list[F
     return found
 
 
-def _graded(findings: list[Finding], causes: list[Cause], *, is_named: bool) -> list[Finding]:
+def _graded(findings: list[Finding], causes: list[LogCause], *, is_named: bool) -> list[Finding]:
     """Make the first finding the error and the others warnings, or say that none is known."""
     if not findings:
         message = "nothing in this log is an error that cudalock knows"
         fix = "" if is_named else "run `cudalock doctor` in the environment that it came from"
         return [Finding("unknown-cause", "note", message, fix)]
-    warnings = [replace(each, severity="warning") for each in findings]
+    warnings = [replace(finding, severity="warning") for finding in findings]
     if not is_named and all(cause.is_incidental for cause in causes):
         message = "the log ends with an error that cudalock does not know; it also has warnings"
         return [Finding("unknown-cause", "note", message), *warnings]
     return [replace(findings[0], severity="error"), *warnings[1:]]
 
 
-def _read(log: str, versions: dict[str, str]) -> list[Cause]:
+def _read(log: str, versions: dict[str, str]) -> list[LogCause]:
     try:
         if log == "-":
             return find_causes(decode(sys.stdin.buffer), versions=versions)

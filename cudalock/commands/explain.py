@@ -1,4 +1,4 @@
-"""Asking the index for the pin that a log's error calls for."""
+"""Bearing out the causes in a log: by the index, and by an audit of the environment."""
 
 from __future__ import annotations
 
@@ -8,18 +8,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from cudalock.core.findings import CudalockError, Finding, errors
 from cudalock.cuda.target import Target
 from cudalock.cuda.values import PythonVersion
+from cudalock.diagnosis.imports import NameChange, cause_of_break
+from cudalock.diagnosis.remedies import Diagnosis, Install, UsePython
 from cudalock.evidence.distribution import Distribution
 from cudalock.host.model import DEFAULT_GLIBC
 from cudalock.imports.site import Presence, Site
 from cudalock.index.metadata import plain_requirements
-from cudalock.logs.causes import Cause
-from cudalock.logs.fixes import pip_install
+from cudalock.logs.causes import LogCause
 from cudalock.logs.guesses import MissingName, PythonsOf, TorchOf
 from cudalock.request.model import Options
 from cudalock.request.sources import configured_options, sources_of
@@ -32,112 +34,7 @@ _ANY_TARGET = Target(
     gpus=(), driver=None, python=PythonVersion(3, 11), platform="linux-64", glibc=DEFAULT_GLIBC
 )
 _SYSTEMS = {"linux": "Linux", "win": "Windows", "macosx": "macOS"}
-
-
-def with_pins(
-    causes: Sequence[Cause], flags: Options, on_read: Callable[[str], None]
-) -> list[Cause]:
-    """Answer the causes' questions. Where the index fails, a cause stays as the log gave it."""
-    if flags.offline or not any(cause.question for cause in causes):
-        return list(causes)
-    with Session(sources_of(configured_options(flags, Path())), progress=on_read) as session:
-        return [_answered(cause, session) for cause in causes]
-
-
-def _answered(cause: Cause, session: Session) -> Cause:
-    releases = Releases(session.store.releases, _ANY_TARGET)
-    with contextlib.suppress(CudalockError, InvalidVersion):
-        if isinstance(cause.question, MissingName):
-            return _with_release(cause, cause.question, session, releases)
-        if isinstance(cause.question, TorchOf):
-            return _with_torch(cause, cause.question, releases.of(cause.question.package))
-        if isinstance(cause.question, PythonsOf):
-            return _with_pythons(cause, cause.question, session)
-    return cause
-
-
-def _with_release(cause: Cause, asked: MissingName, session: Session, releases: Releases) -> Cause:
-    """Find the release that removed or added a name, as the solver does."""
-    provider, use = asked.provider, asked.use
-
-    def presence(wheel: Distribution) -> Presence:
-        session.progress(f"looking for {use.dotted} in {wheel}")
-        return Site({provider: session.code(wheel)}).look_up(use).presence
-
-    def has_it(wheel: Distribution) -> bool:
-        return presence(wheel) == Presence.PRESENT
-
-    listed = [r for r in releases.of(provider) if r.any_wheel and not r.version.is_prerelease]
-    if not (listed and listed[0].any_wheel):
-        return cause
-    history = History(listed, has_it)
-    unknown = Version("0") if has_it(listed[0].any_wheel) else listed[0].version
-    lacking = Version(asked.version) if asked.version else unknown
-    change = history.change(lacking, "", searches=True)
-    if change is None and lacking < unknown:  # it may have come and gone since that release
-        change = history.change(unknown, "", searches=True)
-    if change is None or (change.version == listed[-1].version and not change.is_removal):
-        return cause  # no release has it, or all do
-    if not change.is_removal:
-        pin = f"{provider}>={change.version}"
-        how = f"{provider} has it from {change.version} on"
-    elif lacking >= change.version and presence(listed[0].any_wheel) <= Presence.DOUBTFUL:
-        pin = f"{provider}<{change.version}"
-        how = f"{provider} {change.version} removed it"
-    else:  # this release is older than the name, or later ones do not show their names
-        earlier = [each for each in listed if each.version < change.version]
-        added = History(earlier, has_it).change(Version("0"), "", searches=True)
-        first = added.version if added else earlier[0].version
-        pin = f"{provider}>={first},<{change.version}"
-        how = f"{provider} has it from {first} to {earlier[0].version}"
-    fixes = [pip_install(pin)]
-    if asked.importer and change.is_removal:
-        fixes.append(f"or move on: {pip_install(asked.importer, flags='--upgrade')}")
-    return _settled(cause, how, fixes)
-
-
-def _with_torch(cause: Cause, asked: TorchOf, releases: Sequence[Release]) -> Cause:
-    version = Version(Version(asked.version).public)
-    wheel = next((each.any_wheel for each in releases if each.version == version), None)
-    if wheel:
-        for requirement in plain_requirements(wheel.metadata()):
-            if requirement.name == "torch" and "==" in str(requirement.specifier):
-                pin = f"torch{requirement.specifier}"
-                fixes = [
-                    pip_install(f"{asked.package}=={version}", pin),
-                    f"or: {cause.finding.fix}",
-                ]
-                return _settled(cause, f"{asked.package} {version} asks for {pin}", fixes)
-    return cause
-
-
-def _with_pythons(cause: Cause, asked: PythonsOf, session: Session) -> Cause:
-    """Add the Pythons and the systems that the newest of the wanted releases has wheels for."""
-    releases = session.store.releases(asked.package)
-    version = max(SpecifierSet(asked.bounds).filter(releases), default=None)
-    tags = [tag for file in (releases[version] if version else ()) for tag in file.tags or ()]
-    exact = (re.fullmatch(r"cp3(\d+)", tag.interpreter) for tag in tags if tag.abi != "abi3")
-    minors = sorted({int(match[1]) for match in exact if match})
-    if not minors:
-        return cause
-    pythons = " to ".join(dict.fromkeys(f"3.{minor}" for minor in (minors[0], minors[-1])))
-    systems = [name for mark, name in _SYSTEMS.items() if any(mark in t.platform for t in tags)]
-    reason = f"{asked.package} {version} has wheels for Python {pythons}, on {', '.join(systems)}"
-    fix = f"use such a Python: conda create -n py3{minors[-1]} python=3.{minors[-1]}"
-    message = f"{cause.finding.message}\n{reason}"
-    finding = replace(cause.finding, message=message, fix=f"{fix}\n{cause.finding.fix}")
-    return replace(cause, finding=finding)
-
-
-def _settled(cause: Cause, reason: str, fixes: Sequence[str]) -> Cause:
-    message = f"{cause.finding.message}\n{reason}"
-    finding = replace(cause.finding, message=message, fix="\n".join(fixes))
-    is_incidental = cause.is_incidental and not cause.is_unfounded
-    return replace(
-        cause, finding=finding, is_likely=False, is_unfounded=False, is_incidental=is_incidental
-    )
-
-
+_BEFORE_ALL = Version("0")
 # Causes that one error text does not tell apart.
 _ALIKE = (
     {"gpu-too-new", "gpu-too-old", "compiler-arch-unsupported"},
@@ -158,40 +55,156 @@ _ALIKE = (
 _BROAD = ("build-tooling", "library-missing", "no-gpu", "version-skew")
 
 
-def confirm(causes: Sequence[Cause], audit: Sequence[Finding], *, is_named: bool) -> list[Finding]:
+def with_pins(
+    causes: Sequence[LogCause], flags: Options, on_read: Callable[[str], None]
+) -> list[LogCause]:
+    """Answer the causes' questions. Where the index fails, a cause stays as the log gave it."""
+    if flags.offline or not any(cause.question for cause in causes):
+        return list(causes)
+    with Session(sources_of(configured_options(flags, Path())), progress=on_read) as session:
+        return [_answered(cause, session) for cause in causes]
+
+
+def confirm(
+    causes: Sequence[LogCause], audit: Sequence[Finding], *, is_named: bool
+) -> list[Finding]:
     """Put first what the audit bears out, in its words and with its fix.
 
     Only an environment that `is_named` is known to be the log's. Of another, no more is said.
     """
-    confirmed: dict[Finding, Cause] = {}
-    open_causes = []
+    if not is_named:
+        audit = errors(audit)
+    confirmed: dict[Finding, LogCause] = {}
+    unconfirmed = []
     for cause in causes:
-        code = cause.finding.code
-        named = [cause.hit.values[key] for key in ("symbol", "library") if key in cause.hit.values]
-        if isinstance(cause.question, MissingName):
-            named.append(cause.question.use.dotted)
-        alike = {each for group in _ALIKE if code in group for each in group}
-        matches = [each for each in audit if any(name in each.message for name in named)]
-        matches += [each for each in audit if each.code == code and code not in _BROAD]
-        matches += [each for each in errors(audit) if each.code in alike]
-        if not is_named:
-            matches = [each for each in matches if each.severity == "error"]
-        if matches and cause.question:  # whose fix is a pin, which the audit cannot look up
-            confirmed.setdefault(replace(matches[0], fix=cause.finding.fix), cause)
-        elif matches:
-            confirmed.setdefault(matches[0], cause)
+        match = _match_of(cause, audit)
+        if match and cause.question:  # whose fix is a pin, which the audit cannot look up
+            confirmed.setdefault(replace(match, fix=cause.finding.fix), cause)
+        elif match:
+            confirmed.setdefault(match, cause)
         elif is_named:
-            open_causes.append(_with_line(cause.with_evidence(), "the audit does not show this"))
+            unconfirmed.append(_with_lines(cause.with_evidence(), "the audit does not show this"))
         else:
-            open_causes.append(cause.with_evidence())
-    shown = [
-        _with_line(Cause(finding, cause.hit).with_evidence(), "confirmed in the environment")
+            unconfirmed.append(cause.with_evidence())
+    findings = [
+        _with_lines(finding, cause.evidence, "confirmed in the environment")
         for finding, cause in confirmed.items()
     ]
-    told = {each.message for each in confirmed}
-    others = (each for each in errors(audit) if is_named and each.message not in told)
-    return [*shown, *open_causes, *(_with_line(f, "the log does not show this") for f in others)]
+    findings += unconfirmed
+    if is_named:
+        told = {finding.message for finding in confirmed}
+        others = [finding for finding in errors(audit) if finding.message not in told]
+        findings += [_with_lines(finding, "the log does not show this") for finding in others]
+    return findings
 
 
-def _with_line(finding: Finding, line: str) -> Finding:
-    return replace(finding, message=f"{finding.message}\n{line}")
+def _answered(cause: LogCause, session: Session) -> LogCause:
+    releases = Releases(session.store.releases, _ANY_TARGET)
+    asked = cause.question
+    with contextlib.suppress(CudalockError, InvalidVersion):
+        if isinstance(asked, MissingName):
+            if change := _change_of(asked, session, releases.of(asked.provider.name)):
+                return _settled(cause, cause_of_break(asked.found, asked.provider, change))
+        elif isinstance(asked, TorchOf):
+            return _with_torch(cause, asked, releases.of(asked.package))
+        elif isinstance(asked, PythonsOf):
+            return _with_pythons(cause, asked, session)
+    return cause
+
+
+def _change_of(
+    asked: MissingName, session: Session, releases: Sequence[Release]
+) -> NameChange | None:
+    """Find the release that removed or added a name, as the solver does."""
+    use = asked.found.use
+
+    def presence(wheel: Distribution) -> Presence:
+        session.progress(f"looking for {use.dotted} in {wheel}")
+        return Site({asked.provider.name: session.code(wheel)}).look_up(use).presence
+
+    def has_it(wheel: Distribution) -> bool:
+        return presence(wheel) == Presence.PRESENT
+
+    finals = (release for release in releases if not release.version.is_prerelease)
+    listed = [release for release in finals if release.any_wheel]
+    if not listed:
+        return None
+    newest = listed[0]
+    assert newest.any_wheel
+    history = History(listed, has_it)
+    if_unknown = _BEFORE_ALL if has_it(newest.any_wheel) else newest.version
+    lacking = Version(asked.provider.version) if asked.provider.version else if_unknown
+    change = history.change(lacking, "", searches=True)
+    if change is None and lacking < if_unknown:  # it may have come and gone since that release
+        change = history.change(if_unknown, "", searches=True)
+    if change is None:
+        return None
+    if not change.is_removal:
+        all_have_it = change.version == listed[-1].version
+        return None if all_have_it else change
+    if lacking >= change.version and presence(newest.any_wheel) <= Presence.DOUBTFUL:
+        return change
+    # This release is older than the name, or later ones do not show their names.
+    earlier = [release for release in listed if release.version < change.version]
+    added = History(earlier, has_it).change(_BEFORE_ALL, "", searches=True)
+    return change._replace(added_in=added.version if added else earlier[0].version)
+
+
+def _with_torch(cause: LogCause, asked: TorchOf, releases: Sequence[Release]) -> LogCause:
+    """Add the torch that the failing release pins, if it pins one."""
+    version = Version(Version(asked.version).public)
+    wheel = next((release.any_wheel for release in releases if release.version == version), None)
+    if wheel is None:
+        return cause
+    code, message, (best, *others) = cause.diagnosis
+    for requirement in plain_requirements(wheel.metadata()):
+        if requirement.name == "torch" and "==" in str(requirement.specifier):
+            pin = f"torch{requirement.specifier}"
+            pair = Install([f"{asked.package}=={version}", pin])
+            remedies = [pair, msgspec.structs.replace(best, lead=f"or: {best.lead}"), *others]
+            message += f"\n{asked.package} {version} asks for {pin}"
+            return _settled(cause, Diagnosis(code, message, remedies))
+    return cause
+
+
+def _with_pythons(cause: LogCause, asked: PythonsOf, session: Session) -> LogCause:
+    """Add the Pythons and the systems that the newest of the wanted releases has wheels for."""
+    releases = session.store.releases(asked.package)
+    version = max(SpecifierSet(asked.bounds).filter(releases), default=None)
+    if version is None:
+        return cause
+    tags = [tag for file in releases[version] for tag in file.tags or ()]
+    exact = (re.fullmatch(r"cp3(\d+)", tag.interpreter) for tag in tags if tag.abi != "abi3")
+    minors = sorted({int(match[1]) for match in exact if match})
+    if not minors:
+        return cause
+    newest = f"3.{minors[-1]}"
+    pythons = " to ".join(dict.fromkeys([f"3.{minors[0]}", newest]))
+    platforms = " ".join(tag.platform for tag in tags)
+    systems = ", ".join(name for mark, name in _SYSTEMS.items() if mark in platforms)
+    code, message, remedies = cause.diagnosis
+    message += f"\n{asked.package} {version} has wheels for Python {pythons}, on {systems}"
+    use_python = UsePython(newest, with_conda=True, lead="use such a Python: ")
+    return replace(cause, diagnosis=Diagnosis(code, message, [use_python, *remedies]))
+
+
+def _settled(cause: LogCause, diagnosis: Diagnosis) -> LogCause:
+    """Return a cause that the index has borne out."""
+    return replace(cause, diagnosis=diagnosis, is_likely=False, is_unfounded=False)
+
+
+def _match_of(cause: LogCause, audit: Sequence[Finding]) -> Finding | None:
+    """Return the audit's finding that names the same thing as a cause, or else is of its kind."""
+    code = cause.diagnosis.code
+    names = [cause.hit.values[key] for key in ("symbol", "library") if key in cause.hit.values]
+    if isinstance(cause.question, MissingName):
+        names.append(cause.question.found.name)
+    alike = {other for group in _ALIKE if code in group for other in group}
+    matches = [finding for finding in audit if any(name in finding.message for name in names)]
+    matches += [finding for finding in audit if finding.code == code and code not in _BROAD]
+    matches += [finding for finding in errors(audit) if finding.code in alike]
+    return next(iter(matches), None)
+
+
+def _with_lines(finding: Finding, *lines: str) -> Finding:
+    return replace(finding, message="\n".join([finding.message, *lines]))

@@ -6,9 +6,8 @@ calls `load_table`. The keys are described where they are written, in the table'
 
 from __future__ import annotations
 
-from functools import cache
 from importlib import resources
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 from packaging.specifiers import SpecifierSet
@@ -50,9 +49,3 @@ def _from_text(kind: type, text: str) -> object:
     if kind is SpecifierSet:
         return SpecifierSet(text, prereleases=True)
     return kind(text)
-
-
-@cache
-def table(name: str) -> dict[str, Any]:
-    """Return a table that has no typed loader."""
-    return parse_toml(read_data(f"{name}.toml"))

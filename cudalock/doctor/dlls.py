@@ -13,56 +13,55 @@ from functools import cache
 from pathlib import Path
 
 from cudalock.binary.pe import Dll, read_dll
-from cudalock.core.findings import Finding, Severity
-from cudalock.cuda.constraints import supplier
-from cudalock.cuda.libraries import as_on_linux, as_on_windows, component_of, is_driver_library
-from cudalock.cuda.tables import table
+from cudalock.core.findings import Severity
+from cudalock.cuda.libraries import as_on_linux, as_on_windows, component_of
+from cudalock.diagnosis.libraries import LibraryKind, is_plug_in, kind_of_library
+from cudalock.diagnosis.symbols import MissingSymbol, cause_of_symbol, other_release
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.libraries import missing_torch_library
-from cudalock.doctor.remedies import for_this_torch
-from cudalock.doctor.symptoms import Symptom
-from cudalock.evidence.names import cuda_of_sonames
+from cudalock.doctor.libraries import diagnose_library
+from cudalock.doctor.remedies import known_about
+from cudalock.doctor.symptoms import Symptom, symptom_of
 from cudalock.install.hooks.plans import hooked_folders
 from cudalock.install.prefix import Prefix
 from cudalock.installed.packages import TORCH_LIBRARY, Package
 from cudalock.system import driver, layout, places
 
 _API_SET = re.compile(r"(?i)(api|ext)-ms-")  # names that Windows resolves without a file
-_PYTHON = re.compile(r"(?i)python3([0-9]+)t?\.dll")
 _ADDS_FOLDERS = r"add_dll_directory|pathfinder|\b(import|from) torch\b"
 
 
 def dll_symptoms(installation: Installation, packages: Sequence[Package]) -> Iterator[Symptom]:
+    """Yield the symptoms of the DLLs, and their functions, that some packages do not find."""
     search = _Search(installation)
     for package in packages:
-        if not (package.family and (package.family.component or package.family.role == "bindings")):
+        family = package.family
+        if not (family and (family.component or family.role == "bindings")):
             yield from search.check(package)
 
 
 class _Search:
     def __init__(self, installation: Installation) -> None:
         self._installation = installation
-        environment, root = installation.environment, installation.environment.root
+        environment = installation.environment
+        root = environment.root
         folders = [Prefix(root).base_python(), *map(Path, layout.command_folders(root))]
         if environment.variables.get("CUDALOCK_PRELOAD") != "0":
-            folders += (Path(each) for site in environment.sites for each in hooked_folders(site))
+            folders += (
+                Path(hooked) for site in environment.sites for hooked in hooked_folders(site)
+            )
         self._everywhere = [*map(str, folders), str(places.system_dlls())]
         self._on_path = list(filter(None, environment.variables.get("PATH", "").split(os.pathsep)))
         self._read = cache(read_dll)
 
     def check(self, package: Package) -> Iterator[Symptom]:
         folders = self._folders_of(package)
-        waiting = [each for each in package.dlls if _is_loaded_by_python(package, each)]
-        family = package.family
-        opens_by_name = (
-            family and family.loads and (self._installation.target.gpus or family.needs_gpu)
-        )
-        for name in map(as_on_windows, package.evidence.needs if opens_by_name else ()):
+        waiting = [dll for dll in package.dlls if _is_loaded_by_python(package, dll)]
+        for name in self._opened_by_name(package):
             if found := self._find(name, [*folders, *self._on_path]):
                 waiting.append(found)
             elif "*" not in name:
                 yield from self._missing(package, name, None)
-        seen = {each.path for each in waiting}
+        seen = {dll.path for dll in waiting}
         for user in waiting:
             for name, symbols in user.imports.items():
                 if _API_SET.match(name):
@@ -77,22 +76,34 @@ class _Search:
                         waiting.append(found)
             yield from self._missing_parts(package, user, folders)
 
+    def _opened_by_name(self, package: Package) -> list[str]:
+        family = package.family
+        if family and family.loads and (self._installation.target.gpus or family.needs_gpu):
+            return [as_on_windows(soname) for soname in package.evidence.needs]
+        return []
+
     def _folders_of(self, package: Package) -> list[str]:
-        """A package is trusted to add its own folders, and torch's if it has to do with torch."""
-        installation, owners = self._installation, [package]
+        """Return the folders that are searched for a package's DLLs.
+
+        A package is trusted to add its own folders, and torch's if it has to do with torch.
+        """
+        installation = self._installation
+        owners = [package]
         if installation.torch and package.uses_gpu:
             owners.append(installation.torch)
         if package.uses_gpu and package.mentions(_ADDS_FOLDERS):
-            owners += (
-                each for each in installation.packages if each.family and each.family.component
-            )
-        own = dict.fromkeys(os.path.dirname(p) for each in owners for p in each.library_paths)
-        toolkit = installation.environment.variables.get("CUDA_PATH")
-        borrowed = [os.path.join(toolkit, each) for each in ("bin", "bin/x64")] if toolkit else []
-        return [*own, *self._everywhere, *borrowed]
+            owners += [other for other in installation.packages if other.is_cuda_component]
+        own = (os.path.dirname(path) for owner in owners for path in owner.library_paths)
+        folders = [*dict.fromkeys(own), *self._everywhere]
+        if toolkit := installation.environment.variables.get("CUDA_PATH"):
+            folders += [os.path.join(toolkit, "bin"), os.path.join(toolkit, "bin/x64")]
+        return folders
 
     def _find(self, name: str, folders: Sequence[str]) -> Dll | None:
-        return next(filter(None, (self._read(os.path.join(each, name)) for each in folders)), None)
+        for folder in folders:
+            if dll := self._read(os.path.join(folder, name)):
+                return dll
+        return None
 
     def _missing_parts(self, package: Package, user: Dll, folders: list[str]) -> Iterator[Symptom]:
         """Check the parts that NVRTC and cuDNN open by name, which no table of imports has."""
@@ -106,85 +117,61 @@ class _Search:
                     yield from self._missing(package, name, user)
 
     def _missing(self, package: Package, name: str, user: Dll | None) -> Iterator[Symptom]:
-        installation, soname = self._installation, as_on_linux(name)
-        lines = [f"{package} cannot load {name}"]
-        lines.append(
-            f"{installation.short(user.path)} imports it" if user else "it is opened by name"
-        )
-        code, cause, fix = "library-missing", package.name, "install the program that has it"
-        severity: Severity = "error" if package.uses_gpu else "warning"
-        if re.fullmatch(table("loading")["visual-c"]["names"], name.lower()):
-            lines.append("it is part of Microsoft's Visual C++ runtime")
-            cause, fix, severity = "Visual C++", table("loading")["visual-c"]["fix"], "error"
-        elif owner := installation.lost(name):
-            lines.append(f"{owner}'s copy is gone or damaged")
-            fix, severity = installation.reinstall(owner), "error"
-            if component_of(name):
-                code = "nvrtc-builtins" if "builtins" in name else "cuda-lib-missing"
-        elif _is_for_an_optional_module(package, soname):
+        installation = self._installation
+        kind = kind_of_library(name)
+        severity = self._severity(package, name, kind)
+        if severity is None:
             return
-        elif is_driver_library(name):
-            code, cause, fix = "libcuda-missing", driver.CUDA, driver.INSTALL
-            severity = "error" if installation.target.gpus else "warning"
-        elif component_of(name):
-            code, fix = "cuda-lib-missing", self._cuda_fix(package, name, lines)
-        elif TORCH_LIBRARY.match(soname):
-            code, detail, fix = missing_torch_library(installation, package, soname)
-            lines.append(detail)
-        elif python := _PYTHON.fullmatch(name):
-            lines.append(f"it was built for Python 3.{python[1]}")
-            code, fix = "stale-build", installation.reinstall(package)
-        elif not package.uses_gpu or re.match(table("loading")["plug-ins"], soname.lower()):
-            return  # an optional module, as of a database, may well need a program that is not here
-        elif package is not installation.torch:
-            severity = "warning"
         if package.family and package.family.is_optional:
             severity = "warning"
-        yield Symptom(Finding(code, severity, "\n".join(lines), fix), cause, (package.name,))
+        how = f"{installation.short(user.path)} imports it" if user else "it is opened by name"
+        cause = diagnose_library(installation, package, name, how)
+        shared = {LibraryKind.VISUAL_C: "Visual C++", LibraryKind.DRIVER: driver.CUDA}
+        root = shared.get(kind, package.name)
+        yield symptom_of(installation, cause, root, package.name, severity=severity)
 
-    def _cuda_fix(self, package: Package, name: str, lines: list[str]) -> str:
-        """Return the fix for a CUDA library that is not found, and add the reason to `lines`."""
-        installation, soname = self._installation, as_on_linux(name)
-        cuda = cuda_of_sonames([soname]) or package.evidence.cuda
-        torch = installation.torch.evidence.cuda if installation.torch else None
-        if copies := installation.copies(name):
-            folder = installation.short(os.path.dirname(copies[0]))
-            lines.append(f"it lies in {folder}, which is not searched")
-        elif cuda and torch and not cuda.overlaps(torch) and package.evidence.torch_link:
-            lines.append(f"it was built for CUDA {cuda}, and {installation.torch} for CUDA {torch}")
-            return for_this_torch(installation, package)
-        elif cuda and (wheel := supplier(soname, cuda)):
-            lines.append(f"neither the environment nor the system has it; its wheel is {wheel[0]}")
-        return installation.relock()
+    def _severity(self, package: Package, name: str, kind: LibraryKind) -> Severity | None:
+        """Return how much the absence of a DLL matters to a package; None for not at all."""
+        installation = self._installation
+        if kind is LibraryKind.VISUAL_C or installation.lost(name):
+            return "error"
+        if _is_for_an_optional_module(package, as_on_linux(name)):
+            return None
+        if kind is LibraryKind.DRIVER:
+            return "error" if installation.target.gpus else "warning"
+        if kind is not LibraryKind.OTHER:
+            return "error" if package.uses_gpu else "warning"
+        if not package.uses_gpu or is_plug_in(name):
+            return None  # an optional module, as of a database, may need a program that is not here
+        return "error" if package is installation.torch else "warning"
 
     def _lacking(
         self, package: Package, user: Dll, library: Dll, symbols: Sequence[bytes]
     ) -> Iterator[Symptom]:
         """Yield the cause of "the specified procedure could not be found"."""
-        installation, name = self._installation, os.path.basename(library.path)
-        is_torchs = TORCH_LIBRARY.match(as_on_linux(name))
-        if not (is_torchs or component_of(name)):
+        installation = self._installation
+        name = os.path.basename(library.path)
+        component = component_of(name)
+        if not (component or TORCH_LIBRARY.match(as_on_linux(name))):
             return
-        symbol = next((each for each in symbols if each not in library.exports), None)
-        if symbol is None:
+        lacking = next((symbol for symbol in symbols if symbol not in library.exports), None)
+        if lacking is None:
             return
-        needs = f"{installation.short(user.path)} needs {symbol.decode(errors='replace')[:200]}"
-        needs += f", which {installation.short(library.path)} lacks"
-        if is_torchs and installation.torch:
-            message = (
-                f"{package} was built for another torch than {installation.torch.version}\n{needs}"
-            )
-            fix = for_this_torch(installation, package)
-            finding = Finding("torch-abi-mismatch", "error", message, fix)
+        symbol = lacking.decode(errors="replace")[:200]
+        needs = f"{installation.short(user.path)} needs {symbol}"
+        loaded = installation.short(library.path)
+        known = known_about(installation, package)
+        if component:
+            missing = MissingSymbol(symbol, component.name, needs, loaded=f"{loaded} is loaded")
+            cause = other_release(missing, known, component)
         else:
-            code = "cudnn-mismatch" if name.startswith("cudnn") else "cuda-build-mismatch"
-            message = f"{package} gets a {name} of another release\n{needs}"
-            finding = Finding(code, "error", message, installation.relock())
-        yield Symptom(finding, package.name, (package.name,))
+            missing = MissingSymbol(symbol, "torch", f"{needs}, which {loaded} lacks")
+            cause = cause_of_symbol(missing, known)
+        yield symptom_of(installation, cause, package.name, package.name)
 
 
 def _is_for_an_optional_module(package: Package, soname: str) -> bool:
-    """Is it torch's or CUDA's, though the package's main libraries do not need it?"""
+    """Tell whether a library is torch's or CUDA's, and the package's main ones do without it."""
     if not package.version or package.record:  # a loose file, or one whose evidence has no links
         return False
     if TORCH_LIBRARY.match(soname):
@@ -193,7 +180,7 @@ def _is_for_an_optional_module(package: Package, soname: str) -> bool:
 
 
 def _is_loaded_by_python(package: Package, dll: Dll) -> bool:
-    """Is it a module, or a library that a GPU package opens? Of variants, `fit` judges the one."""
+    """Tell whether it is a module, or a library that a GPU package opens. `fit` judges variants."""
     if dll.path.lower().endswith(".pyd"):
         return True
     if package.record and not dll.path.startswith(package.site):

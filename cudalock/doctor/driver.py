@@ -7,16 +7,16 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 
 from cudalock.binary.loader import LIBRARY_PATH, PRELOAD, Loaded
-from cudalock.core.findings import Finding
+from cudalock.core.findings import Severity
 from cudalock.cuda.libraries import soname_version
+from cudalock.diagnosis.remedies import GET_DRIVER, Advice, Diagnosis, SetVariable
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.libraries import DRIVER, GET_DRIVER
+from cudalock.doctor.libraries import DRIVER
 from cudalock.doctor.remedies import unshadow
 from cudalock.doctor.replay import Replay
-from cudalock.doctor.symptoms import Symptom
+from cudalock.doctor.symptoms import Symptom, symptom_of
 from cudalock.host.model import Host
 from cudalock.installed.environment import InstalledEnvironment
 from cudalock.system.driver import INSTALL_COMPUTE
@@ -28,23 +28,21 @@ _LARGEST_STUB = 1 << 20
 
 
 def driver_symptoms(replay: Replay, host: Host) -> Iterator[Symptom]:
-    """A machine with no GPU is no fault of the environment's: it may be a login node."""
-    loaded = (each for load in replay.loads for each in load.group if each.name == DRIVER)
+    """Yield the symptom of a libcuda.so.1 that is missing, or that is not the driver's."""
+    installation = replay.installation
+    loaded = (file for load in replay.loads for file in load.group if file.name == DRIVER)
     library = next(loaded, None) or next(iter(replay.start().open(DRIVER)), None)
     if library is None:
         message = f"the driver's library, {DRIVER}, is not on this machine's library path"
-        fix = GET_DRIVER
-        if host.driver:
-            fix = INSTALL_COMPUTE
-        yield Symptom(
-            Finding("libcuda-missing", "error" if host.gpus else "warning", message, fix), DRIVER
-        )
-    elif finding_of_copy := _wrong_copy(library, host, replay.installation.environment):
+        remedies = [Advice(INSTALL_COMPUTE)] if host.driver else list(GET_DRIVER)
+        # A machine with no GPU is no fault of the environment's: it may be a login node.
+        severity: Severity = "error" if host.gpus else "warning"
+        missing = Diagnosis("libcuda-missing", message, remedies)
+        yield symptom_of(installation, missing, DRIVER, severity=severity)
+    elif cause := _wrong_copy(library, host, installation.environment):
         if library.route in (LIBRARY_PATH, PRELOAD):
-            finding_of_copy = replace(
-                finding_of_copy, fix=unshadow(replay.installation, library, "")
-            )
-        yield Symptom(finding_of_copy, DRIVER)
+            cause = cause._replace(remedies=unshadow(installation, library, ""))
+        yield symptom_of(installation, cause, DRIVER)
 
 
 def host_symptoms(installation: Installation, host: Host) -> Iterator[Symptom]:
@@ -54,10 +52,11 @@ def host_symptoms(installation: Installation, host: Host) -> Iterator[Symptom]:
             yield Symptom(finding, DRIVER)
     if host.gpus and installation.environment.variables.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         message = "CUDA_VISIBLE_DEVICES hides every GPU"
-        yield Symptom(Finding("no-gpu", "error", message, "unset CUDA_VISIBLE_DEVICES"), DRIVER)
+        cause = Diagnosis("no-gpu", message, [SetVariable("CUDA_VISIBLE_DEVICES")])
+        yield symptom_of(installation, cause, DRIVER)
 
 
-def _wrong_copy(library: Loaded, host: Host, environment: InstalledEnvironment) -> Finding | None:
+def _wrong_copy(library: Loaded, host: Host, environment: InstalledEnvironment) -> Diagnosis | None:
     real = os.path.realpath(library.path)
     version = soname_version(os.path.basename(real))
     differs = host.driver and "." in version and version != str(host.driver.version)
@@ -68,17 +67,18 @@ def _wrong_copy(library: Loaded, host: Host, environment: InstalledEnvironment) 
     fix = f"remove {os.path.dirname(library.path)} from /etc/ld.so.conf.d, and run `sudo ldconfig`"
     if answer in _STUB_ANSWERS or "stubs" in real.split(os.sep)[-2:]:
         message = f"the {DRIVER} that gets loaded is the toolkit's stub, not the driver\n{where}"
-        return Finding("libcuda-stub", "error", message, fix)
+        return Diagnosis("libcuda-stub", message, [Advice(fix)])
     if answer in _MISMATCH_ANSWERS:
         running = f"driver {host.driver.version}" if host.driver else "driver"
         message = f"{os.path.basename(real)} does not belong to the running {running}\n{where}"
-        return Finding(
-            "driver-library-mismatch", "error", message, fix if "compat" in real else "sudo reboot"
-        )
+        if "compat" not in real:
+            fix = "sudo reboot"
+        return Diagnosis("driver-library-mismatch", message, [Advice(fix)])
     return None
 
 
 def _start(path: str) -> int | None:
+    """Return what a library's cuInit answers, in a process of its own."""
     with contextlib.suppress(ValueError, subprocess.TimeoutExpired):
         command = [sys.executable, "-I", "-S", "-c", _START, path]
         return int(subprocess.run(command, capture_output=True, timeout=20).stdout)

@@ -6,11 +6,14 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cudalock.core.findings import Finding, Severity
+from cudalock.core.findings import Severity
 from cudalock.cuda.conda import pypi_names
+from cudalock.diagnosis.imports import cause_of_break, edits_for
+from cudalock.diagnosis.remedies import Advice, Diagnosis, KnownPackage
 from cudalock.doctor.environment import added_by_pth
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.symptoms import Symptom
+from cudalock.doctor.remedies import known_package
+from cudalock.doctor.symptoms import Symptom, symptom_of
 from cudalock.imports import table
 from cudalock.imports.code import Code, InstalledCode
 from cudalock.imports.project import ProjectUses, read_project
@@ -36,27 +39,43 @@ class InstalledModules:
             if "editable" in str(package.origin.get("dir_info")) or not package.files:
                 self.unread.add(name)
             elif code.modules and name not in self.code:
-                self.packages[name], self.code[name] = package, code
+                self.packages[name] = package
+                self.code[name] = code
         self.site = Site(self.code, self.unread)
         self.versions = {name: code.version for name, code in self.code.items()}
         self.versions[table.PYTHON] = "{}.{}".format(*environment.version.series)
 
     def owner(self, file: str) -> tuple[Code, str] | None:
-        """The package that has a file, and the file's path in it."""
-        real = Path(os.path.realpath(file))
-        for site in (Path(os.path.realpath(each)) for each in self._sites):
-            for path in (each for each in (Path(file), real) if each.is_relative_to(site)):
+        """Return the package that has a file, and the file's path in it."""
+        spellings = (Path(file), Path(os.path.realpath(file)))
+        for site in map(os.path.realpath, self._sites):
+            for path in spellings:
+                if not path.is_relative_to(site):
+                    continue
                 inner = path.relative_to(site).as_posix()
-                if code := next((c for c in self.code.values() if inner in c.paths), None):
-                    return code, inner
+                for code in self.code.values():
+                    if inner in code.paths:
+                        return code, inner
         return None
+
+    def diagnose(self, found: Break) -> Diagnosis:
+        """Return the cause of a break among these packages, with the place of a package's use."""
+        provider = None
+        if found.provider == table.PYTHON:
+            provider = KnownPackage(table.PYTHON, self.versions[table.PYTHON])
+        elif found.provider:
+            provider = known_package(self.packages[found.provider])
+        cause = cause_of_break(found, provider)
+        if found.importer and found.place:
+            return cause._replace(message=f"{cause.message}\nat {found.place.line}")
+        return cause
 
     def is_on_disk(self, module: str) -> bool:
         """Tell whether a module is there, although no package lists it.
 
         People also copy modules into site-packages, or name folders in a .pth file.
         """
-        folders = [*self._sites, *(each for site in self._sites for each in added_by_pth(site))]
+        folders = [*self._sites, *(added for site in self._sites for added in added_by_pth(site))]
         stem = module.replace(".", "/")
         return any(
             any(folder.glob(pattern))
@@ -65,70 +84,47 @@ class InstalledModules:
         )
 
     def leaves(self) -> list[Code]:
-        """Those that no other package asks for, so that somebody must have."""
+        """Return the packages that no other asks for, so that somebody must have."""
         needed: set[str] = set()
         for package in self.packages.values():
             if package.record:
-                names = (each.split()[0] for each in package.record.depends)
-                needed.update(name for each in names for name in pypi_names(each))
+                for spec in package.record.depends:
+                    needed.update(pypi_names(spec.split()[0]))
             elif package.metadata:
-                needed.update(each.name for each in plain_requirements(package.metadata))
+                needed.update(wanted.name for wanted in plain_requirements(package.metadata))
         return [self.code[name] for name in sorted(self.code.keys() - needed)]
 
 
 def index_name(package: Package) -> str:
-    return next(iter(pypi_names(package.name)), package.name) if package.record else package.name
+    """Return the name that a package has on a Python index, which conda's may not be."""
+    if package.record:
+        return next(iter(pypi_names(package.name)), package.name)
+    return package.name
 
 
 def import_symptoms(installation: Installation) -> Iterator[Symptom]:
-    """With no index to ask, only what is certain from the installed files is told."""
+    """Yield the imports that fail. With no index to ask, only what is certain is told."""
     environment = installation.environment
     installed = InstalledModules(environment, installation.packages)
     uses = ProjectUses()
     if environment.prefix.resolve().is_relative_to(Path.cwd()):
         uses = read_project(Path.cwd())
-    leaves = (each for each in installed.leaves() if table.is_followed(each.name))
-    modules = [name for each in leaves for name in each.main_modules()]
+    leaves = (code for code in installed.leaves() if table.is_followed(code.name))
+    modules = [name for code in leaves for name in code.main_modules()]
     walk = Walk(installed.site, installed.versions, table.is_followed)
     for found in walk.find_breaks(uses.places, modules, uses.patches):
         if not found.is_certain or installed.is_on_disk(found.name):
             continue
-        if found.provider:
-            yield _of_skew(installation, installed, found)
-        elif not environment.variables.get("PYTHONPATH"):
-            yield from _of_missing_package(installation, found)
-
-
-def _of_skew(installation: Installation, installed: InstalledModules, found: Break) -> Symptom:
-    provider = str(found.provider)
-    message = f"{found.clause}, which {provider} {installed.versions[provider]} does not have"
-    fix = f"let cudalock choose releases that go together: {installation.relock()}"
-    if found.removal and provider != table.PYTHON and not installation.environment.is_locked:
-        package = installed.packages[provider]
-        fix = installation.install(package, f"{package.name}<{found.removal.since}")
-    elif installation.environment.is_locked:
-        fix = "run `cudalock solve`, which looks for releases that go together"
-    # The project's script may be one that is never run.
-    return _symptom(found, "error" if found.importer else "warning", message, fix)
-
-
-def _of_missing_package(installation: Installation, found: Break) -> Iterator[Symptom]:
-    message = f"{found.clause}, which is not installed"
-    if known := table.providers(found.use.dotted):
-        fix = installation.pip("install", known[0])
-        if installation.environment.is_locked:
-            fix = f"add {known[0]} to the input, and run `cudalock solve`"
-        yield _symptom(found, "warning", message, fix)
-    elif home := table.published_elsewhere(found.use.top):
-        yield _symptom(found, "warning", message, f"install it from its makers' repository, {home}")
-
-
-def _symptom(found: Break, severity: Severity, message: str, fix: str) -> Symptom:
-    if found.importer:
-        message += f"\nat {found.place.line}"
-    if found.edit:
-        fix += f"\nor {found.edit}"
-    packages = tuple(filter(None, (found.importer, found.provider)))
-    return Symptom(
-        Finding("version-skew", severity, message, fix), found.provider or found.name, packages
-    )
+        cause = installed.diagnose(found)
+        if found.provider is None and (
+            environment.variables.get("PYTHONPATH") or not cause.remedies
+        ):
+            continue  # it may be anybody's module
+        if found.provider and environment.is_locked:
+            solve = Advice("run `cudalock solve`, which looks for releases that go together")
+            cause = cause._replace(remedies=[solve, *edits_for(found, lead="or, ")])
+        # The project's script may be one that is never run.
+        severity: Severity = "error" if found.importer and found.provider else "warning"
+        packages = filter(None, (found.importer, found.provider))
+        root = found.provider or found.name
+        yield symptom_of(installation, cause, root, *packages, severity=severity)

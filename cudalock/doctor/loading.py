@@ -1,4 +1,4 @@
-"""From a replay's failures to their causes."""
+"""The symptoms of a replay: of packages, and of built extensions that belong to none."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from cudalock.binary.elf import Dynamic
 from cudalock.core.findings import Finding, bad_input, errors
 from cudalock.doctor.fitting import misfits
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.libraries import missing_library, missing_part, mixed_parts, shadowed
+from cudalock.doctor.libraries import DRIVER, missing_library, missing_part, mixed_parts, shadowed
 from cudalock.doctor.replay import Load, Replay
 from cudalock.doctor.symbols import missing_symbols, missing_versions, numpy_symptoms
 from cudalock.doctor.symptoms import Symptom, merge
@@ -24,16 +24,19 @@ from cudalock.evidence.installed import read_extension
 from cudalock.installed.packages import Package
 from cudalock.installed.records import RecordedFile
 
+_ABANDONED_AFTER = 3600
+
 
 def loading_symptoms(replay: Replay) -> Iterator[Symptom]:
+    """Yield the symptoms of a replay's loads, without those of variants that are not needed."""
     seen: set[tuple[Dynamic, tuple[Dynamic | None, ...]]] = set()
     found = [(load, list(_symptoms(replay, load, seen))) for load in replay.loads]
     # A package may have a library for each CUDA or torch, and needs only one of them.
     working = {
         _kind(load)
         for load, symptoms in found
-        if all(each.finding.severity != "error" for each in symptoms)
-        and not any(each.missing for each in load.group)
+        if all(symptom.finding.severity != "error" for symptom in symptoms)
+        and not any(file.missing for file in load.group)
     }
     for load, symptoms in found:
         for symptom in symptoms:
@@ -56,22 +59,23 @@ def _symptoms(
     if not load.group:
         yield from missing_library(replay, load, None, load.name)
     # Symbols say nothing while a library that may have them is missing.
-    lacking = {soname for each in load.group for soname in each.missing}
-    for each in load.group:
-        key = (each.file, tuple(link.file if link else None for link in each.links.values()))
-        if key in seen and each is not load.group[0]:
+    lacking = {soname for file in load.group for soname in file.missing}
+    for user in load.group:
+        key = (user.file, tuple(link.file if link else None for link in user.links.values()))
+        if key in seen and user is not load.group[0]:
             continue
         seen.add(key)
-        yield from shadowed(installation, load, each)
-        for soname in each.missing:
-            yield from missing_library(replay, load, each, soname)
-        if versions := list(missing_versions(installation, load.package, each)):
+        yield from shadowed(installation, load, user)
+        for soname in user.missing:
+            yield from missing_library(replay, load, user, soname)
+        if versions := list(missing_versions(installation, load.package, user)):
             yield from versions
-        elif lacking <= {"libcuda.so.1"}:
-            yield from missing_symbols(installation, load, each)
+        elif lacking <= {DRIVER}:
+            yield from missing_symbols(installation, load, user)
 
 
-def _kind(load: Load) -> tuple[object, str]:
+def _kind(load: Load) -> tuple[Package, str]:
+    """Return what the variants of one library have in common: all but their numbers."""
     return load.package, re.sub(r"[0-9]+", "", os.path.normpath(load.name))
 
 
@@ -87,11 +91,10 @@ def _for_the_cpu(symptom: Symptom) -> Symptom:
     return replace(symptom, finding=replace(symptom.finding, severity="warning", message=message))
 
 
-_ABANDONED_AFTER = 3600
-
-
 def extension_symptoms(replay: Replay, file: Dynamic) -> Iterator[Symptom]:
-    installation, name = replay.installation, os.path.basename(file.path)
+    """Yield the symptoms of one built extension, as a torch program would load it."""
+    installation = replay.installation
+    name = os.path.basename(file.path)
     site = os.path.dirname(file.path)
     alone = Package(
         name=name,
@@ -116,11 +119,12 @@ def cache_symptoms(replay: Replay) -> Iterator[Symptom]:
     torch builds again when the sources or flags change, but not when it does itself.
     """
     for folder in _build_folders(replay.installation):
-        files = filter(
-            None, (replay.installation.machine.read(str(p)) for p in folder.glob("*.so"))
-        )
-        faults = errors(merge(s for file in files for s in extension_symptoms(replay, file)))
-        problems = [each.message for each in faults if each.code != "libcuda-missing"]
+        symptoms: list[Symptom] = []
+        for path in folder.glob("*.so"):
+            if file := replay.installation.machine.read(str(path)):
+                symptoms += extension_symptoms(replay, file)
+        faults = errors(merge(symptoms))
+        problems = [fault.message for fault in faults if fault.code != "libcuda-missing"]
         lock = folder / "lock"
         if lock.exists() and time.time() - lock.stat().st_mtime > _ABANDONED_AFTER:
             problems.append("a build that was killed left its lock, which the next one waits for")
@@ -131,12 +135,15 @@ def cache_symptoms(replay: Replay) -> Iterator[Symptom]:
 
 
 def _build_folders(installation: Installation) -> list[Path]:
-    environment, variables = installation.environment, installation.environment.variables
+    environment = installation.environment
+    variables = environment.variables
     if not installation.torch or Path(environment.root, "cudalock-meta", "cuda").exists():
         return []
-    cuda, python = installation.torch.evidence.cuda, environment.version
+    cuda = installation.torch.evidence.cuda
+    python = environment.version
     home = variables.get("XDG_CACHE_HOME") or os.path.join(variables.get("HOME", ""), ".cache")
-    build = f"py{python.major}{python.minor}_{f'cu{cuda}'.replace('.', '') if cuda else 'cpu'}"
+    variant = f"cu{cuda}".replace(".", "") if cuda else "cpu"
+    build = f"py{python.major}{python.minor}_{variant}"
     # Each of these was the place in some release.
     roots = [Path(home, "torch_extensions", build), Path(home, "torch_extensions")]
     roots.append(Path(tempfile.gettempdir(), "torch_extensions"))

@@ -1,4 +1,4 @@
-"""Commands that mend an environment."""
+"""What an audit knows, as `diagnosis` wants it, and the remedies that only an audit can give."""
 
 from __future__ import annotations
 
@@ -8,67 +8,77 @@ import shlex
 
 from cudalock.binary.loader import LIBRARY_PATH, PRELOAD, Loaded
 from cudalock.cuda.building import recipe_of
-from cudalock.cuda.tables import table
+from cudalock.diagnosis import remedies
+from cudalock.diagnosis.commands import Tools, render
+from cudalock.diagnosis.remedies import Known, KnownPackage, Relock, Remedy, SetVariable, Uninstall
 from cudalock.doctor.installation import Installation
 from cudalock.installed.packages import Package
 
 
-def unshadow(installation: Installation, winner: Loaded, hidden: str) -> str:
-    folder = os.path.normpath(os.path.dirname(winner.path))
-    if winner.route == LIBRARY_PATH:
-        kept = [
-            each for each in installation.machine.library_path if os.path.normpath(each) != folder
-        ]
-        return _assignment(LIBRARY_PATH, kept)
-    if winner.route == PRELOAD:
-        kept = [each for each in installation.machine.preload if not each.endswith(winner.name)]
-        return _assignment(PRELOAD, kept)
-    owners = installation.owners(winner.path)
-    if owners and owners[0].record:
-        root = str(installation.environment.root)
-        return shlex.join(["conda", "remove", "--force", "-p", root, owners[0].name])
-    return f"{installation.relock()}\nas a last resort: export {PRELOAD}={shlex.quote(hidden)}"
+def tools_of(installation: Installation) -> Tools:
+    """Return the means by which an environment is changed, whichever one is active."""
+    environment = installation.environment
+    return Tools(
+        python=str(environment.python),
+        has_pip=installation.named("pip") is not None,
+        root=str(environment.root),
+        prefix=str(environment.prefix),
+        is_locked=environment.is_locked,
+        target=installation.target,
+    )
+
+
+def known_about(installation: Installation, package: Package) -> Known:
+    """Return what is known about a package that fails, and about the torch beside it."""
+    return Known(
+        who=str(package),
+        package=known_package(package),
+        torch=known_package(installation.torch) if installation.torch else None,
+        is_audited=True,
+        conda_packages={other.name for other in installation.packages if other.record},
+    )
+
+
+def known_package(package: Package) -> KnownPackage:
+    """Return the facts by which a package's remedy is chosen."""
+    requires = package.metadata.requires if package.metadata else ()
+    pins_torch = any(re.match(r"torch[ (]*==", line) for line in requires)
+    url = str(package.origin.get("url", ""))
+    is_from_folder = url.startswith("file:") and "dir_info" in package.origin
+    return KnownPackage(
+        package.name,
+        package.version,
+        from_conda=package.record is not None,
+        cuda=package.evidence.cuda,
+        is_cpu=package.evidence.kind == "cpu",
+        links_torch=bool(package.evidence.torch_link),
+        pins_torch=pins_torch or package.family is not None,
+        has_source=bool(package.origin or recipe_of(package.name) or not package.metadata),
+        source_folder=url if is_from_folder else "",
+        is_loose=package.metadata is None,
+    )
 
 
 def for_this_torch(installation: Installation, package: Package) -> str:
-    """A package that pins torch has a release for each; any other has to be compiled."""
-    requires = package.metadata.requires if package.metadata else ()
-    torch = installation.torch
-    if torch and package.record:
-        return installation.conda(
-            "--force-reinstall", package.name, f"{torch.name}={torch.version}"
-        )
-    if torch and (package.family or any(re.match(r"torch[ (]*==", line) for line in requires)):
-        pin = f"torch=={torch.version.partition('+')[0]}"
-        other = f"{package.name}!={package.version}"
-        if package.name in table("loading")["numbered-like-torch"]:
-            other += f",<={pin.removeprefix('torch==')}"
-        return installation.pip("install", other, pin)
-    has_source = package.origin or recipe_of(package.name) or not package.metadata
-    return rebuilt(installation, package) if has_source else installation.relock()
+    """Return the fix that gives a package a build which goes with the installed torch."""
+    known = known_about(installation, package)
+    return render(remedies.for_this_torch(known), tools_of(installation))
 
 
-def rebuilt(installation: Installation, package: Package) -> str:
-    """Return the command that builds a package again, past the caches that hold the stale build."""
-    torch = installation.torch.evidence.cuda if installation.torch else None
-    toolkit = f"with CUDA_HOME at a CUDA {torch} toolkit" if torch else ""
-    if not package.metadata:
-        return f"delete its build folder, and build it again {toolkit}".strip()
-    url = str(package.origin.get("url", ""))
-    source = [url] if url.startswith("file:") and "dir_info" in package.origin else []
-    source = source or [
-        "--no-binary",
-        package.name,
-        f"{package.name}=={package.version.partition('+')[0]}",
-    ]
-    flags = ("--force-reinstall", "--no-deps", "--no-cache-dir", "--no-build-isolation")
-    command = installation.pip("install", *flags, *source)
-    command = f"{toolkit}: {command}" if toolkit else command
-    return f"{command}\nor, with the compiler locked: {installation.relock()}"
-
-
-def with_own_rpath(library: str) -> str:
-    return patched(library, "--force-rpath --set-rpath '$ORIGIN'")
+def unshadow(installation: Installation, winner: Loaded, hidden: str) -> list[Remedy]:
+    """Return the remedies that let a hidden copy of a library be loaded in place of the winner."""
+    machine = installation.machine
+    if winner.route == LIBRARY_PATH:
+        own = os.path.normpath(os.path.dirname(winner.path))
+        kept = [folder for folder in machine.library_path if os.path.normpath(folder) != own]
+        return [SetVariable(LIBRARY_PATH, ":".join(kept))]
+    if winner.route == PRELOAD:
+        kept = [path for path in machine.preload if not path.endswith(winner.name)]
+        return [SetVariable(PRELOAD, ":".join(kept))]
+    owners = installation.owners(winner.path)
+    if owners and owners[0].record:
+        return [Uninstall([owners[0].name], with_conda=True)]
+    return [Relock(), SetVariable(PRELOAD, hidden, lead="as a last resort: ")]
 
 
 def patched(library: str, *changes: str) -> str:
@@ -77,11 +87,8 @@ def patched(library: str, *changes: str) -> str:
     A new file takes its place: patchelf would write through a hard link into a cache.
     """
     path = os.path.realpath(library)
-    old, new = shlex.quote(path), shlex.quote(f"{path}.new")
+    old = shlex.quote(path)
+    new = shlex.quote(f"{path}.new")
     # One change for each call: patchelf 0.14 garbles a file that is given two.
-    steps = [f"cp {old} {new}", *(f"patchelf {each} {new}" for each in changes), f"mv {new} {old}"]
-    return " && ".join(steps)
-
-
-def _assignment(variable: str, entries: list[str]) -> str:
-    return f"export {variable}={shlex.quote(':'.join(entries))}" if entries else f"unset {variable}"
+    patches = [f"patchelf {change} {new}" for change in changes]
+    return " && ".join([f"cp {old} {new}", *patches, f"mv {new} {old}"])

@@ -7,16 +7,16 @@ import fnmatch
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from cudalock.binary.elf import Dynamic
 from cudalock.binary.loader import Loaded, Process
 from cudalock.cuda.libraries import component_of, components, is_driver_library, soname_version
 from cudalock.cuda.symbols import owner_of
-from cudalock.cuda.tables import table
+from cudalock.diagnosis.tables import LoadingRow, loading
 from cudalock.doctor.installation import Installation
 from cudalock.install.hooks.plans import hooked_libraries
 from cudalock.installed.packages import TORCH_LIBRARY, Package
@@ -25,7 +25,7 @@ from cudalock.installed.packages import TORCH_LIBRARY, Package
 # maybe: it is one of the libraries of a package that no table describes.
 Stage = Literal["imports", "late", "maybe"]
 
-_STAGES: dict[str, Stage] = {"first": "imports", "imports": "imports", "late": "late"}
+_NO_ROW = LoadingRow()
 _LOADS_BY_PATH = r"CDLL\(|LoadLibrary\(|load_library\(|pathfinder|\b(import|from) torch\b"
 _PARTS = {"nvrtc": rb"libnvrtc-builtins[\w.-]*?\.so(?:\.[0-9]+)*", "cudnn": rb"libcudnn_\w+\.so"}
 
@@ -42,34 +42,39 @@ class Load:
     by: Loaded | None = None
     is_part: bool = False
     """`by` opens it as a part of itself, so both have to be of one release."""
-    row: dict[str, Any] = field(default_factory=dict)
+    row: LoadingRow = _NO_ROW
     """The package's, in data/loading.toml."""
 
 
 @dataclass(slots=True)
 class Replay:
+    """The loads that some packages would make, found without running them."""
+
     installation: Installation
     loads: list[Load] = field(default_factory=list)
     with_torch: Process | None = None
     """After `import torch`."""
 
     def start(self) -> Process:
+        """Return the environment's Python as it starts."""
         return Process(self.installation.machine, str(self.installation.environment.python))
 
     def run(self, packages: Iterable[Package]) -> None:
+        """Replay some packages, torch first, since its extensions start from what it loads."""
         followed: set[str] = set()
-        for package in sorted(packages, key=lambda each: each is not self.installation.torch):
+        for package in sorted(packages, key=lambda package: package is not self.installation.torch):
             family = package.family
             if family and (family.component or family.is_optional or family.role == "bindings"):
                 continue
             row = _row_of(package)
             if row is None:
                 self.open_files(package, _entries(package))
-            elif row["marker"] not in followed:
-                followed.add(row["marker"])
+            elif row.marker not in followed:
+                followed.add(row.marker)
                 self._follow(package, row)
 
     def open_files(self, package: Package, paths: Sequence[str]) -> None:
+        """Replay the opening of some files of a package that no table describes."""
         files = list(filter(None, map(self.installation.machine.read, paths)))
         needed = [soname for file in files for soname in file.needed]
         uses_torch = any(map(TORCH_LIBRARY.match, needed)) or any(
@@ -79,7 +84,7 @@ class Replay:
             if symbol.name.startswith(("_ZN", "TH"))
         )
         if self.with_torch and not package.version:  # a loose file is loaded by a torch program
-            uses_torch |= any(self.with_torch.by_name(n) for n in needed if component_of(n))
+            uses_torch |= any(map(self.with_torch.by_name, filter(component_of, needed)))
         process = self.with_torch.fork() if uses_torch and self.with_torch else self.start()
         self._run_hook(package, process)
         own = {os.path.basename(path): path for path in package.library_paths}
@@ -94,48 +99,57 @@ class Replay:
         for path in paths:
             self._open(package, process, path, "maybe")
 
-    def _follow(self, package: Package, row: dict[str, Any]) -> None:
+    def _follow(self, package: Package, row: LoadingRow) -> None:
         process = self._prepared(package, row)
-        for key, stage in _STAGES.items():
-            if key == "late" and package is self.installation.torch:
-                self.with_torch = process.fork()
-            for path in package.on_disk(*row.get(key, ())):
-                if self.installation.machine.read(path):
-                    self._open(package, process, path, stage, row, share=key == "first")
-        opener = package.on_disk(*filter(None, [row.get("opener")]))
-        by = next(iter(process.open(opener[0])), None) if opener else None
-        for soname in self._opened_by_name(package, row):
-            self._open(package, process, soname, "late", row, by=by)
 
-    def _prepared(self, package: Package, row: dict[str, Any]) -> Process:
-        """A process in which the package has loaded what it finds by itself."""
+        def open_all(patterns: Sequence[str], stage: Stage, *, share: bool = False) -> None:
+            for path in filter(self.installation.machine.read, package.on_disk(*patterns)):
+                self._open(package, process, path, stage, row, share=share)
+
+        open_all(row.first, "imports", share=True)
+        open_all(row.imports, "imports")
+        if package is self.installation.torch:
+            self.with_torch = process.fork()
+        open_all(row.late, "late")
+        opener = None
+        if row.opener and (paths := package.on_disk(row.opener)):
+            opener = next(iter(process.open(paths[0])), None)
+        for soname in self._opened_by_name(package, row):
+            self._open(package, process, soname, "late", row, by=opener)
+
+    def _prepared(self, package: Package, row: LoadingRow) -> Process:
+        """Return a process in which the package has loaded what it finds by itself."""
         process = self.start()
         self._run_hook(package, process)
-        searches = row.get("searches")
-        if searches and package.mentions(searches["text"], searches["file"]):
-            process.fallback = lambda soname: next(iter(self._findable(soname)), None)
-            own = (
-                path
-                for name in self._opened_by_name(package, row)
-                for path in self._with_links(name)
-            )
-            _open_all(process, filter(self.installation.environment.holds, own))
-        if "rescues" in row:
-            stems = re.findall(r"""['"](lib[\w-]+\.so)\.\*""", _text(package.path(row["rescues"])))
-            names = [n for stem in stems for n in self.installation.sonames if n.startswith(stem)]
-            paths = {name: path for name in names for path in self.installation.copies(name)[:1]}
-            trial = process.fork().open(package.on_disk(*row["first"])[0])
-            if any(
-                each.missing or (component_of(each.name) and each.undefined()) for each in trial
-            ):
-                _open_all(process, paths.values())
-            process.fallback = paths.get
+        if row.searches and package.mentions(row.searches.text, row.searches.file):
+            process.fallback = self._find_by_path
+            for soname in self._opened_by_name(package, row):
+                paths = self._with_links(soname)
+                _open_all(process, filter(self.installation.environment.holds, paths))
+        if row.rescues:
+            self._rescue(package, process, row)
         return process
 
-    def _findable(self, soname: str) -> list[str]:
-        homes = (self.installation.environment.variables.get(n) for n in ("CUDA_HOME", "CUDA_PATH"))
-        in_homes = (os.path.join(home, "lib64", soname) for home in homes if home)
-        return [*self.installation.copies(soname), *filter(os.path.exists, in_homes)]
+    def _rescue(self, package: Package, process: Process, row: LoadingRow) -> None:
+        """Load NVIDIA's wheels by path, as torch does once its first library has failed."""
+        stems = re.findall(r"""['"](lib[\w-]+\.so)\.\*""", _text(package.path(row.rescues)))
+        paths = {}
+        for stem in stems:
+            for soname in self.installation.sonames:
+                if soname.startswith(stem) and (copies := self.installation.copies(soname)):
+                    paths[soname] = copies[0]
+        trial = process.fork().open(package.on_disk(*row.first)[0])
+        if any(file.missing or (component_of(file.name) and file.undefined()) for file in trial):
+            _open_all(process, paths.values())
+        process.fallback = paths.get
+
+    def _find_by_path(self, soname: str) -> str | None:
+        """Return the copy that a package's own search finds: the environment's, or a toolkit's."""
+        paths = self.installation.copies(soname)
+        for variable in ("CUDA_HOME", "CUDA_PATH"):
+            if home := self.installation.environment.variables.get(variable):
+                paths.append(os.path.join(home, "lib64", soname))
+        return next(filter(os.path.exists, paths), None)
 
     def _with_links(self, soname: str, depth: int = 3) -> Iterator[str]:
         for path in self.installation.copies(soname)[:1]:
@@ -146,16 +160,14 @@ class Replay:
                         yield from self._with_links(needed, depth - 1)
             yield path
 
-    def _opened_by_name(self, package: Package, row: dict[str, Any]) -> list[str]:
+    def _opened_by_name(self, package: Package, row: LoadingRow) -> list[str]:
         build = package.evidence
         names = list(build.needs) if package.family and package.family.loads else []
         if build.cuda:
-            for library in (components()[name] for name in row.get("opens", ())):
-                assert build.cuda
-                held = [
-                    n for n in self.installation.sonames if n.startswith(f"{library.files[0]}.so.")
-                ]
-                names += filter(None, [library.soname(build.cuda) or min(held, default=None)])
+            for library in (components()[name] for name in row.opens):
+                stem = f"{library.files[0]}.so."
+                held = [soname for soname in self.installation.sonames if soname.startswith(stem)]
+                names.append(library.soname(build.cuda) or min(held, default=""))
         return [name for name in names if soname_version(name)]
 
     def _run_hook(self, package: Package, process: Process) -> None:
@@ -169,40 +181,31 @@ class Replay:
         process: Process,
         name: str,
         stage: Stage,
-        row: dict[str, Any] | None = None,
-        **how: Any,
+        row: LoadingRow = _NO_ROW,
+        *,
+        by: Loaded | None = None,
+        share: bool = False,
     ) -> None:
-        group, row = process.open(name, **how), row or {}
-        wanted = [soname for each in group for soname in each.missing] if group else [name]
+        group = process.open(name, by, share=share)
+        wanted = [soname for file in group for soname in file.missing] if group else [name]
         if group and stage == "late":
             wanted += group[0].links
-        if any(re.match(row.get("optional", "$^"), soname) for soname in wanted):
+        if row.optional and any(re.match(row.optional, soname) for soname in wanted):
             return
-        by = how.get("by")
-        self.loads.append(
-            Load(package=package, stage=stage, name=name, group=group, by=by, row=row)
-        )
-        later: Stage = "maybe" if stage == "maybe" else "late"
+        load = Load(package=package, stage=stage, name=name, group=group, by=by, row=row)
+        self.loads.append(load)
+        later = replace(load, stage="maybe" if stage == "maybe" else "late", is_part=True)
         for library in group:
             for part in _parts_of(library.file, library.name):
                 found = process.open(part, library)
-                self.loads.append(
-                    Load(
-                        package=package,
-                        stage=later,
-                        name=part,
-                        group=found,
-                        by=library,
-                        is_part=True,
-                    )
-                )
+                self.loads.append(replace(later, name=part, group=found, by=library, row=_NO_ROW))
 
 
-def _row_of(package: Package) -> dict[str, Any] | None:
-    for row in table("loading")["package"]:
-        has_folder = fnmatch.filter(package.folders, row["marker"].partition("/")[0])
-        if has_folder and package.on_disk(row["marker"]):
-            return dict(row)
+def _row_of(package: Package) -> LoadingRow | None:
+    for row in loading().package:
+        has_folder = fnmatch.filter(package.folders, row.marker.partition("/")[0])
+        if has_folder and package.on_disk(row.marker):
+            return row
     return None
 
 
@@ -213,16 +216,19 @@ def _open_all(process: Process, paths: Iterable[str]) -> None:
 
 
 def _entries(package: Package) -> list[str]:
-    """The libraries that no other of the package links. A conda package's lie in site-packages."""
+    """Return the libraries of a package that no other of its libraries links."""
     linked = {soname for library in package.libraries for soname in library.needed}
-    return [
-        path
-        for path in package.library_paths
-        for name, library in [(os.path.basename(path), package.read(path))]
-        if library and name not in linked and library.soname not in linked
-        if not (component_of(name) or is_driver_library(name) or ".libs/" in path)
-        if not package.record or path.startswith(package.site)
-    ]
+    entries = []
+    for path in package.library_paths:
+        name = os.path.basename(path)
+        library = package.read(path)
+        if library is None or name in linked or library.soname in linked:
+            continue
+        is_bundled = component_of(name) or is_driver_library(name) or ".libs/" in path
+        # Of a conda package, Python loads only what lies in site-packages.
+        if not is_bundled and (not package.record or path.startswith(package.site)):
+            entries.append(path)
+    return entries
 
 
 @cache

@@ -39,50 +39,43 @@ class LocatedUse:
 
     @property
     def line(self) -> str:
+        """Return it as `file:line`."""
         return f"{self.path}:{self.use.line}"
+
+    @property
+    def importer(self) -> str | None:
+        """Return the name of its package, or None in the project's own code."""
+        return self.package.name if self.package else None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Break:
-    """A name that is used and seems not to be there."""
+    """A name that is used and seems not to be there. `diagnosis.imports` words it."""
 
-    place: LocatedUse
     use: Use
-    """The place's use, as it was looked up."""
+    """The use, as it was looked up."""
     name: str
+    importer: str | None
+    """The package that has the use; None for the project."""
     provider: str | None
     """The package that lacks it; None if no package has its top-level module."""
-    is_certain: bool
+    place: LocatedUse | None = None
+    """None where only a log tells of it."""
+    is_certain: bool = True
     """Otherwise it counts only if another release is seen to have the name."""
     removal: Removal | None = None
 
-    @property
-    def importer(self) -> str | None:
-        return self.place.package.name if self.place.package else None
-
-    @property
-    def clause(self) -> str:
-        """Who uses what, as the start of a sentence."""
-        who = self.place.package or self.place.line
-        if self.removal is OLD_PROTOC:
-            return f"{who} has {self.name}"
-        return f"{who} {'uses' if self.place.use.kind == 'attribute' else 'imports'} {self.name}"
-
-    @property
-    def edit(self) -> str | None:
-        """The change to the code that would mend it, if one is known."""
-        if self.removal is None or not self.removal.replacement:
-            return None
-        where = f"the installed {self.place.line}" if self.place.package else self.place.line
-        return f"in {where}, write {self.removal.replacement} for {self.name}"
-
 
 class Walk:
+    """A walk over the modules that some imports load, which checks each of their uses."""
+
     def __init__(
         self, site: Site, versions: Mapping[str, str], follows: Callable[[str], bool]
     ) -> None:
         """`versions` has every package and Python. `follows` says whose own imports are checked."""
-        self._site, self._versions, self._follows = site, versions, follows
+        self._site = site
+        self._versions = versions
+        self._follows = follows
         self._queue: deque[LocatedUse] = deque()
         self._loaded: set[str] = set()
         self._counts: dict[str, int] = {}
@@ -93,16 +86,16 @@ class Walk:
     def find_breaks(
         self, places: Iterable[LocatedUse], modules: Iterable[str], patches: Iterable[str] = ()
     ) -> list[Break]:
-        """Start at some uses in the project, and at the import of some modules."""
+        """Return the breaks that some uses in the project, and the import of some modules, meet."""
         self._queue += places
         self._patches.update(patches)
         for name in modules:
             self._load_with_parents(name)
-        found: dict[tuple[str | None, str], Break] = {}
+        breaks: dict[tuple[str | None, str], Break] = {}
         while self._queue:
-            if each := self._check(self._queue.popleft()):
-                found.setdefault((each.importer, each.name), each)
-        return [each for each in found.values() if not is_patched(each.name, self._patches)]
+            if found := self._check(self._queue.popleft()):
+                breaks.setdefault((found.importer, found.name), found)
+        return [found for found in breaks.values() if not is_patched(found.name, self._patches)]
 
     def _check(self, place: LocatedUse) -> Break | None:
         use = place.use
@@ -121,6 +114,9 @@ class Walk:
                 self._load_outward_uses(use)
         if is_own or use.top == "__main__":  # a release agrees with itself
             return None
+        return self._look_up(place, use)
+
+    def _look_up(self, place: LocatedUse, use: Use) -> Break | None:
         answer = self._site.look_up(use)
         if answer.presence > Presence.DOUBTFUL:
             return None
@@ -131,18 +127,21 @@ class Walk:
         # Compiled code can add names to any module, and an attribute can be set from anywhere.
         is_module = f"{use.module}.".startswith(f"{answer.name}.")
         is_plain = is_module or (use.kind == "import" and _is_pure(answer.package))
-        is_foreign = answer.package is None or _is_shared_folder(self._site, answer.name)
+        provider = None
+        if answer.package and not _is_shared_folder(self._site, answer.name):
+            provider = answer.package.name
         return Break(
             place=place,
             use=use,
             name=answer.name.replace("setuptools._distutils", "distutils"),
-            provider=None if is_foreign or answer.package is None else answer.package.name,
+            importer=place.importer,
+            provider=provider,
             is_certain=answer.presence == Presence.MISSING and is_plain,
         )
 
     def _is_evaluated(self, use: Use) -> bool:
-        """Are its conditions known to hold?"""
-        if not all(self._versions.keys() & likely_providers(each) for each in use.only_with):
+        """Tell whether the conditions of a use are known to hold."""
+        if not all(self._versions.keys() & likely_providers(module) for module in use.only_with):
             return False
         if use.pythons and self._versions.get(PYTHON, "0") not in SpecifierSet(use.pythons):
             return False
@@ -162,36 +161,36 @@ class Walk:
             return None
         for name in removal.packages:
             version = self._versions.get(name)
-            if version and allows(removal.lacking, version):
-                is_backported = (
-                    name == PYTHON and "." not in removal.name and self._site.find(use.top)
+            if not (version and allows(removal.lacking, version)):
+                continue
+            is_backported = name == PYTHON and "." not in removal.name and self._site.find(use.top)
+            if not is_backported:
+                return Break(
+                    place=place,
+                    use=use,
+                    name=removal.name,
+                    importer=place.importer,
+                    provider=name,
+                    removal=removal,
                 )
-                if not is_backported:
-                    return Break(
-                        place=place,
-                        use=use,
-                        name=removal.name,
-                        provider=name,
-                        is_certain=True,
-                        removal=removal,
-                    )
         return None
 
     def _load_with_parents(self, name: str, names: Iterable[str] = ()) -> None:
-        parts, module = name.split("."), None
-        for end in range(1, len(parts) + 1):
-            if module and not self._follows(module.package.name) and module.path:
+        """Load a module as Python does: its parents first, then the modules among `names`."""
+        top, *parts = name.split(".")
+        module = self._site.find(top)
+        if module is None:
+            return
+        self._load(module)
+        for part in parts:
+            if not self._follows(module.package.name) and module.path:
                 return
-            module = (
-                self._site.submodule(module, parts[end - 1])
-                if module
-                else self._site.find(parts[0])
-            )
+            module = self._site.submodule(module, part)
             if module is None:
                 return
             self._load(module)
-        for each in names:
-            child = module and self._site.submodule(module, each)
+        for imported in names:
+            child = self._site.submodule(module, imported)
             if child and self._follows(child.package.name):
                 self._load(child)
 
@@ -207,12 +206,13 @@ class Walk:
         path = top.package.modules.get(name)
         if path and "." in name and name not in self._loaded:
             self._loaded.add(name)
-            for each in top.package.summary(path).uses:
-                if each.kind != "siblings" and each.top and each.top not in top.package.modules:
-                    self._queue.append(LocatedUse(top.package, path, each))
+            for inner in top.package.summary(path).uses:
+                if inner.kind != "siblings" and inner.top and inner.top not in top.package.modules:
+                    self._queue.append(LocatedUse(top.package, path, inner))
 
     def _load(self, module: Module) -> None:
-        package, count = module.package, self._counts.get(module.package.name, 0)
+        package = module.package
+        count = self._counts.get(package.name, 0)
         if not module.path or module.name in self._loaded or not self._follows(package.name):
             return
         if count >= _MOST_IN_A_PACKAGE or len(self._loaded) >= _MOST_MODULES:
@@ -240,8 +240,8 @@ class Walk:
 
 
 def is_patched(name: str, patches: Iterable[str]) -> bool:
-    """Does some code supply a dotted name, or something that holds it?"""
-    return any(f"{name}.".startswith(f"{each}.") for each in patches)
+    """Tell whether some code supplies a dotted name, or something that holds it."""
+    return any(f"{name}.".startswith(f"{patched}.") for patched in patches)
 
 
 def _has_inner_copy(package: Code, top: str) -> bool:
@@ -255,7 +255,9 @@ def _is_pure(package: Code | None) -> bool:
 
 def _is_shared_folder(site: Site, name: str) -> bool:
     """Would the missing module lie in a namespace such as `google`, which is nobody's own?"""
-    parent = site.find(name.rpartition(".")[0]) if name.count(".") == 1 else None
-    return (
-        parent is not None and not parent.path and parent.package.name not in likely_providers(name)
-    )
+    if name.count(".") != 1:
+        return False
+    parent = site.find(name.partition(".")[0])
+    if parent is None or parent.path:
+        return False
+    return parent.package.name not in likely_providers(name)

@@ -5,23 +5,23 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
-from itertools import islice, takewhile
-from typing import Any
+from itertools import islice
+from typing import NamedTuple
 
 from cudalock.core.findings import Finding
 from cudalock.cuda.building import ADD_NVCC
-from cudalock.cuda.families import families_table
-from cudalock.cuda.tables import table
-from cudalock.logs import fixes, hardware, libraries, packages
+from cudalock.diagnosis.commands import finding_of, render
+from cudalock.diagnosis.remedies import UNSHADOW, Advice, Diagnosis, Install, Remedy, cuda_torch
+from cudalock.diagnosis.tables import CauseRow, Signature, signatures, torch_index
+from cudalock.logs import hardware, libraries, packages
 from cudalock.logs.guesses import (
     CERTAIN_FROM,
-    Error,
     Guess,
+    LoggedError,
     Question,
     frames_before,
-    guess,
     versions_in,
 )
 from cudalock.logs.reading import Hit, Pattern, Piece, pieces
@@ -37,7 +37,7 @@ _RELATED = re.compile(
     r"(?i)cu[a-z]{2}|gpu|nv|device|kernel|operator|import|numpy|defined|attribute"
 )
 _WARNING = re.compile(r"Warning\b|\bWARN|\bW\d{4} |: W |\bINFO\b|: I ")
-_REASONS: dict[str, Callable[[Error], Iterator[Guess]]] = {
+_REASONS: dict[str, Callable[[LoggedError], Iterator[Guess]]] = {
     "architecture": hardware.architecture,
     "changed-call": packages.changed_call,
     "changed-signature": packages.changed_signature,
@@ -57,11 +57,13 @@ _REASONS: dict[str, Callable[[Error], Iterator[Guess]]] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Cause:
-    finding: Finding
+class LogCause:
+    """A diagnosis, with the place in the log that led to it."""
+
+    diagnosis: Diagnosis
     hit: Hit
-    is_incidental: bool = False
-    """It was only a warning before an exception that it does not explain, or it is unfounded."""
+    is_unrelated: bool = False
+    """It was only a warning before an exception that it does not explain."""
     is_unfounded: bool = False
     """It may as well be a typing error, so it counts only if the index bears it out."""
     is_likely: bool = False
@@ -69,52 +71,62 @@ class Cause:
     question: Question | None = None
     """What the index could add."""
 
-    def with_evidence(self) -> Finding:
+    @property
+    def is_incidental(self) -> bool:
+        """Tell whether it cannot stand as the answer."""
+        return self.is_unrelated or self.is_unfounded
+
+    @property
+    def finding(self) -> Finding:
+        """Return it as a finding, without the log's line."""
+        return finding_of(self.diagnosis)
+
+    @property
+    def evidence(self) -> str:
+        """Return the log's line, with its number."""
         where = f"line {self.hit.number}" if self.hit.number else "the log"
-        message = f"{self.finding.message}\n{where}: {self.hit.line}"
-        return replace(self.finding, message=f"likely: {message}" if self.is_likely else message)
+        return f"{where}: {self.hit.line}"
+
+    def with_evidence(self) -> Finding:
+        """Return it as `explain` shows it."""
+        hedge = "likely: " if self.is_likely else ""
+        return replace(self.finding, message=f"{hedge}{self.diagnosis.message}\n{self.evidence}")
 
 
-@dataclass(slots=True)
-class _Facts:
-    """What a log says in passing."""
+def find_causes(
+    texts: Iterable[str],
+    who: str | None = None,
+    *,
+    probe: bool = False,
+    versions: Mapping[str, str] | None = None,
+) -> list[LogCause]:
+    """Return the causes of a log's errors, one for each code.
 
-    values: dict[str, str] = field(default_factory=dict)
-    versions: dict[str, str] = field(default_factory=dict)
-    culprit: str | None = None
-
-    def error_at(self, hit: Hit) -> Error:
-        return Error(
-            values=self.values | hit.values,
-            line=hit.line,
-            rest=hit.after.partition("\n")[0],
-            context=hit.before + hit.after,
-            frames=frames_before(hit.before),
-            versions=self.versions,
-            culprit=self.culprit,
-        )
+    `probe` says that the text is from one of verify's own checks. `versions` are those of the
+    environment at hand, which count where the log gives none.
+    """
+    scan = _Scan([rule for rule in _rules() if probe or not rule.row.probe])
+    for piece in pieces(texts):
+        scan.read(piece)
+    return scan.ranked(who, {**(versions or {}), **scan.versions})
 
 
-@dataclass(frozen=True, slots=True)
-class _Rule:
-    row: dict[str, Any]
+class _Rule(NamedTuple):
+    """One wording of a signature."""
+
+    row: Signature
     pattern: Pattern
 
-    def guesses(self, error: Error) -> Iterator[Guess]:
+    def guesses(self, error: LoggedError) -> Iterator[Guess]:
         row = self.row
-        if "beside" in row and not re.search(row["beside"], error.context):
+        if row.beside and not re.search(row.beside, error.context):
             return
-        if "reason" in row:
-            yield from _REASONS[row["reason"]](error)
+        if row.reason:
+            yield from _REASONS[row.reason](error)
             return
-        words = {"who": error.who, "add_nvcc": ADD_NVCC, "cuda_torch": fixes.cuda_build()}
-        words |= {"torch_index": families_table().torch_index.url}
-        words |= {"unshadow": fixes.UNSHADOW, **error.values}
-        for cause in (row, *row.get("else", ())):
-            message = cause["message"].format(**words)
-            fix = cause["fix"].format(**{**words, "who": error.package or "PACKAGE"})
-            weight = cause.get("weight", _USUAL_WEIGHT if cause is row else 1)
-            yield guess(weight, cause["code"], message, fix, likely=cause.get("likely", False))
+        yield _of_row(row, error, _USUAL_WEIGHT)
+        for other in row.others:
+            yield _of_row(other, error, 1)
 
     def hits(self, block: Piece) -> list[Hit]:
         """Return the matches in a block that have a cause.
@@ -125,7 +137,7 @@ class _Rule:
         for unwrapped in (False, True):
             best = 0
             for hit in self.pattern.hits(block, unwrapped=unwrapped):
-                if weights := [each.weight for each in self.guesses(_Facts().error_at(hit))]:
+                if weights := [guess.weight for guess in self.guesses(_error_at(hit))]:
                     found.append(hit)
                     best = max(best, *weights)
             if best > 1:
@@ -133,83 +145,124 @@ class _Rule:
         return found
 
 
-def find_causes(
-    texts: Iterable[str],
-    who: str | None = None,
-    *,
-    probe: bool = False,
-    versions: Mapping[str, str] | None = None,
-) -> list[Cause]:
-    """Return one for each code.
+class _Match(NamedTuple):
+    rule: _Rule
+    hit: Hit
+    line: int
 
-    `probe` says that the text is from one of verify's own checks. `versions` are those of the
-    environment at hand, which count where the log gives none.
-    """
-    rules = [rule for rule in _rules() if probe or not rule.row.get("probe")]
-    facts = _Facts(culprit=who)
-    found: list[tuple[_Rule, Hit, int]] = []
-    matches: Counter[Pattern] = Counter()
-    ending = ""
 
-    def blocks(pattern: Pattern, piece: Piece) -> Iterator[Piece]:
-        if matches[pattern] < _MOST_BLOCKS:
-            yield from takewhile(lambda _: matches[pattern] < _MOST_BLOCKS, pattern.places(piece))
+class _Scan:
+    """One pass over a log: its matches, and what it says in passing."""
 
-    for piece in pieces(texts):
-        ending = next(reversed(_EXCEPTION.findall(piece.text[-_ENDING:])), ending)
-        if len(facts.versions) < _MOST_VERSIONS:
-            facts.versions = dict(islice(versions_in(piece.text), _MOST_VERSIONS)) | facts.versions
+    def __init__(self, rules: list[_Rule]) -> None:
+        self.versions: dict[str, str] = {}
+        self._rules = rules
+        self._facts: dict[str, str] = {}
+        self._matches: list[_Match] = []
+        self._matched_blocks: Counter[Pattern] = Counter()
+        self._last_exception = ""
+
+    def read(self, piece: Piece) -> None:
+        if exceptions := _EXCEPTION.findall(piece.text[-_ENDING:]):
+            self._last_exception = exceptions[-1]
+        if len(self.versions) < _MOST_VERSIONS:
+            self.versions = dict(islice(versions_in(piece.text), _MOST_VERSIONS)) | self.versions
         for pattern in _fact_patterns():
-            for block in blocks(pattern, piece):
-                for hit in islice(pattern.hits(block), 1):
-                    matches[pattern] += 1
-                    facts.values = hit.values | facts.values
-        for rule in rules:
-            for block in blocks(rule.pattern, piece):
+            for block in self._blocks(pattern, piece):
+                if first := next(pattern.hits(block), None):
+                    self._matched_blocks[pattern] += 1
+                    self._facts = first.values | self._facts
+        for rule in self._rules:
+            for block in self._blocks(rule.pattern, piece):
                 if hits := rule.hits(block):
-                    matches[rule.pattern] += 1
-                    found += [(rule, hit, hit.number or block.first_line) for hit in hits]
-    facts.versions = {**(versions or {}), **facts.versions}
-    return _ranked(found, facts, ending)
+                    self._matched_blocks[rule.pattern] += 1
+                    self._matches += [
+                        _Match(rule, hit, hit.number or block.first_line) for hit in hits
+                    ]
+
+    def ranked(self, culprit: str | None, versions: Mapping[str, str]) -> list[LogCause]:
+        """Order the causes, and keep the best of each code.
+
+        Later errors tend to follow from the first, and a mere warning is less likely to be it.
+        """
+        ends_otherwise = bool(self._last_exception) and not _RELATED.search(self._last_exception)
+        ranked = []
+        for rule, hit, line in self._matches:
+            is_warning = bool(_WARNING.search(hit.line))
+            penalty = _WARNING_PENALTY if is_warning else 0
+            values = self._facts | hit.values
+            error = replace(_error_at(hit), values=values, versions=versions, culprit=culprit)
+            for guess in rule.guesses(error):
+                cause = LogCause(
+                    guess.diagnosis,
+                    hit,
+                    is_unrelated=is_warning and ends_otherwise,
+                    is_unfounded=guess.weight == 0,
+                    is_likely=guess.is_likely or guess.weight < CERTAIN_FROM,
+                    question=guess.question,
+                )
+                ranked.append(((penalty - guess.weight, line), cause))
+        best: dict[str, LogCause] = {}
+        for _, cause in sorted(ranked, key=lambda entry: entry[0]):
+            best.setdefault(cause.diagnosis.code, cause)
+        return list(best.values())
+
+    def _blocks(self, pattern: Pattern, piece: Piece) -> Iterator[Piece]:
+        if self._matched_blocks[pattern] >= _MOST_BLOCKS:
+            return
+        for block in pattern.places(piece):
+            yield block
+            if self._matched_blocks[pattern] >= _MOST_BLOCKS:
+                return
 
 
-def _ranked(found: Iterable[tuple[_Rule, Hit, int]], facts: _Facts, ending: str) -> list[Cause]:
-    """Order the causes, and keep the best of each code.
+def _error_at(hit: Hit) -> LoggedError:
+    """Return the error as the text around a match shows it, without the rest of the log."""
+    return LoggedError(
+        values=hit.values,
+        line=hit.line,
+        rest=hit.after.partition("\n")[0],
+        context=hit.before + hit.after,
+        frames=frames_before(hit.before),
+        versions={},
+    )
 
-    Later errors tend to follow from the first, and a mere warning is less likely to be it.
-    """
-    ranked = []
-    for rule, hit, line in found:
-        is_warning = bool(_WARNING.search(hit.line))
-        is_unrelated = bool(is_warning and ending and not _RELATED.search(ending))
-        for each in rule.guesses(facts.error_at(hit)):
-            cause = Cause(
-                each.finding,
-                hit,
-                is_incidental=is_unrelated or each.weight == 0,
-                is_unfounded=each.weight == 0,
-                is_likely=each.is_likely or each.weight < CERTAIN_FROM,
-                question=each.question,
-            )
-            ranked.append((_WARNING_PENALTY * is_warning - each.weight, line, cause))
-    best: dict[str, Cause] = {}
-    for *_, cause in sorted(ranked, key=lambda entry: entry[:2]):
-        best.setdefault(cause.finding.code, cause)
-    return list(best.values())
+
+def _of_row(row: CauseRow, error: LoggedError, usual_weight: int) -> Guess:
+    """Fill a row's message and remedies with the words of an error."""
+    words = {"who": error.who, **_common_advice(), **error.values}
+    message = row.message.format(**words)
+    words["who"] = error.package or "PACKAGE"
+    remedies: list[Remedy] = []
+    if requirements := [text.format(**words) for text in row.install or row.upgrade]:
+        remedies.append(Install(requirements, upgrade=bool(row.upgrade)))
+    if row.fix:
+        remedies.append(Advice(row.fix.format(**words)))
+    diagnosis = Diagnosis(row.code, message, remedies)
+    return Guess(row.weight or usual_weight, diagnosis, is_likely=row.likely)
+
+
+@cache
+def _common_advice() -> dict[str, str]:
+    return {
+        "add_nvcc": ADD_NVCC,
+        "cuda_torch": render(cuda_torch()),
+        "torch_index": torch_index(),
+        "unshadow": render(UNSHADOW),
+    }
 
 
 @cache
 def _rules() -> list[_Rule]:
-    rows = table("signatures")["signature"]
-    return [_Rule(row, Pattern(source)) for row in rows for source in _sources(row)]
-
-
-def _sources(row: dict[str, Any]) -> list[str]:
-    numbers = "|".join(map(str, row.get("numbers", ())))
-    wordings = table("signatures")["numbered"] if numbers else ()
-    return [*row["patterns"], *(each.replace("{}", numbers) for each in wordings)]
+    rules = []
+    for row in signatures().signature:
+        sources = list(row.patterns)
+        if numbers := "|".join(map(str, row.numbers)):
+            sources += [wording.replace("{}", numbers) for wording in signatures().numbered]
+        rules += [_Rule(row, Pattern(source)) for source in sources]
+    return rules
 
 
 @cache
 def _fact_patterns() -> list[Pattern]:
-    return [Pattern(source) for source in table("signatures")["facts"]]
+    return [Pattern(source) for source in signatures().facts]

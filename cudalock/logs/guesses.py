@@ -1,25 +1,59 @@
-"""What a rule is given about an error, and what it concludes."""
+"""What a rule is given about an error in a log, and what it concludes."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from cudalock.core.findings import Finding
 from cudalock.cuda.building import recipe_of
+from cudalock.cuda.families import torch_index_packages
+from cudalock.diagnosis.remedies import Advice, Diagnosis, Known, KnownPackage, Remedy
+from cudalock.diagnosis.tables import signatures
+from cudalock.evidence.clues import parse_cuda
 from cudalock.imports.table import providers
-from cudalock.imports.uses import Use
+from cudalock.imports.walk import Break
 
 CERTAIN_FROM = 3
 """A cause of a lower weight is only likely."""
 
+# Python's own form, and those of IPython, of its older releases, and of rich.
+_FRAME = re.compile(
+    r'File`? "(?P<a>[^"\n]+)", line \d+|^File (?P<b>\S[^\n]*?\.py):\d+|^(?P<c>Cell In)\['
+    r"|^(?P<d>[/~<A-Z][^\n\"]*?(?:\.py|>))(?::\d+)? in \S",
+    re.MULTILINE,
+)
+_INSTALLED = re.compile(r"-packages[/\\]+([A-Za-z_]\w*(?:[/\\]+\w+)*)")
+_STANDARD = re.compile(r"(?i)^<frozen|[/\\]python ?3\.?\d+[/\\]|[/\\]lib[/\\]+[\w/\\]+\.py$")
+# As pip list, pip freeze, conda list and bug report forms have them.
+_VERSION = re.compile(
+    r"(?im)^(?:\[\w+\] |- )?`?([a-z][\w.-]{1,40}?)`?(?:\.__version__| version)?"
+    r"(?:[ \t]*(?:==?|:)[ \t]*|[ \t]+)v?([0-9]+\.[0-9][\w.+]*)"
+)
+
+
+class Frame(NamedTuple):
+    """One frame of a traceback."""
+
+    module: str | None
+    """The installed module that it is in. None for the user's own code."""
+
+    @property
+    def top(self) -> str | None:
+        """Return the part of the module's name that one package owns."""
+        if self.module is None:
+            return None
+        parts = self.module.split(".")
+        if parts[0] in signatures().namespaces:
+            return ".".join(parts[:2])
+        return parts[0]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Error:
+class LoggedError:
     """One match of a pattern, with what the rest of the log says."""
 
     values: Mapping[str, str]
@@ -38,22 +72,50 @@ class Error:
 
     @property
     def package(self) -> str | None:
-        module = blamed_module(self.frames, self.line)
+        """Return the package whose file the error names, or else that it was raised in."""
+        module = self._module_in_line() or self._raising_module()
         return package_of(module) if module else None
 
     @property
     def who(self) -> str:
+        """Return what messages call the code that failed."""
         return self.culprit or self.package or "the program"
+
+    def known(self, *, who: str | None = None, package: str | None = None) -> Known:
+        """Return what the log tells of the failing package and of torch."""
+        name = package or self.package
+        failing = None
+        if name and name != "torch":
+            is_compiled = bool(recipe_of(name)) or name.startswith("torch")
+            pins_torch = name in torch_index_packages() or not is_compiled
+            failing = KnownPackage(name, pins_torch=pins_torch, has_source=True)
+        cuda = parse_cuda(self.values.get("cuda", ""))
+        torch = KnownPackage("torch", self.versions.get("torch", ""), cuda=cuda)
+        return Known(who=who or self.who, package=failing, torch=torch)
+
+    def _module_in_line(self) -> str | None:
+        match = _INSTALLED.search(self.line)
+        if match is None:
+            return None
+        module = _dotted(match[1])
+        if "." in module or f"{match[1]}." not in self.line:
+            return Frame(module).top
+        # A lone compiled module is seldom named like its package, and a guess may be a stranger's.
+        stem = re.sub(r"(_\d)?_cuda$", "", module)
+        return stem if recipe_of(package_of(stem)) else None
+
+    def _raising_module(self) -> str | None:
+        for frame in reversed(self.frames):
+            if not (frame.module or "").startswith(signatures().loaders):
+                return frame.top
+        return None
 
 
 class MissingName(NamedTuple):
-    """A question for the index: which releases of `provider` have what `importer` uses?"""
+    """A question for the index: which releases of a break's provider have the name?"""
 
-    use: Use
-    provider: str
-    importer: str | None
-    version: str | None
-    """The provider's, if the log tells it."""
+    found: Break
+    provider: KnownPackage
 
 
 class TorchOf(NamedTuple):
@@ -74,46 +136,27 @@ Question = MissingName | TorchOf | PythonsOf
 
 
 class Guess(NamedTuple):
+    """A possible cause of an error, and how much speaks for it."""
+
     weight: int
     """data/signatures.toml describes the scale. With 0, only the index can bear it out."""
-    finding: Finding
+    diagnosis: Diagnosis
     question: Question | None = None
     is_likely: bool = False
     """Whatever its weight, the text alone does not prove it."""
 
 
-def guess(weight: int, code: str, message: str, *fixes: str, likely: bool = False) -> Guess:
-    return Guess(weight, Finding(code, "error", message, "\n".join(fixes)), is_likely=likely)
-
-
-# Python's own form, and those of IPython, of its older releases, and of rich.
-_FRAME = re.compile(
-    r'File`? "(?P<a>[^"\n]+)", line \d+|^File (?P<b>\S[^\n]*?\.py):\d+|^(?P<c>Cell In)\['
-    r"|^(?P<d>[/~<A-Z][^\n\"]*?(?:\.py|>))(?::\d+)? in \S",
-    re.MULTILINE,
-)
-_INSTALLED = re.compile(r"-packages[/\\]+([A-Za-z_]\w*(?:[/\\]+\w+)*)")
-_STANDARD = re.compile(r"(?i)^<frozen|[/\\]python ?3\.?\d+[/\\]|[/\\]lib[/\\]+[\w/\\]+\.py$")
-# These load other packages' libraries, so an error that is raised in them is their caller's.
-_LOADERS = ("torch._ops", "torch._classes", "torch.library", "torch._library", "wrapt", "six")
-_NAMESPACES = ("google", "pyannote", "nvidia", "azure")
-# As pip list, pip freeze, conda list and bug report forms have them.
-_VERSION = re.compile(
-    r"(?im)^(?:\[\w+\] |- )?`?([a-z][\w.-]{1,40}?)`?(?:\.__version__| version)?"
-    r"(?:[ \t]*(?:==?|:)[ \t]*|[ \t]+)v?([0-9]+\.[0-9][\w.+]*)"
-)
-
-
-class Frame(NamedTuple):
-    module: str | None
-    """The installed module that it is in. None for the user's own code."""
-
-    @property
-    def top(self) -> str | None:
-        if self.module is None:
-            return None
-        parts = self.module.split(".")
-        return ".".join(parts[: 2 if parts[0] in _NAMESPACES else 1])
+def guess(
+    weight: int,
+    code: str,
+    message: str,
+    *fixes: Remedy | str,
+    likely: bool = False,
+    question: Question | None = None,
+) -> Guess:
+    """Return a guess. A fix that is plain text becomes advice."""
+    remedies = [Advice(fix) if isinstance(fix, str) else fix for fix in fixes]
+    return Guess(weight, Diagnosis(code, message, remedies), question, likely)
 
 
 def frames_before(text: str) -> tuple[Frame, ...]:
@@ -122,23 +165,10 @@ def frames_before(text: str) -> tuple[Frame, ...]:
     for match in _FRAME.finditer(text.rpartition("Traceback (most recent")[2]):
         path = match[match.lastgroup or 0]
         if installed := _INSTALLED.findall(path):
-            frames.append(Frame(re.sub(r"[/\\]+", ".", installed[-1])))
+            frames.append(Frame(_dotted(installed[-1])))
         elif not _STANDARD.search(path):
             frames.append(Frame(None))
     return tuple(frames)
-
-
-def blamed_module(frames: Sequence[Frame], line: str) -> str | None:
-    """Return the top-level module whose file the error names, or else that it was raised in."""
-    for path in _INSTALLED.findall(line)[:1]:
-        module = re.sub(r"[/\\]+", ".", path)
-        if "." in module or f"{path}." not in line:
-            return Frame(module).top
-        # A lone compiled module is seldom named like its package, and a guess may be a stranger's.
-        if recipe_of(package_of(stem := re.sub(r"(_\d)?_cuda$", "", module))):
-            return stem
-    callers = (each for each in reversed(frames) if not (each.module or "").startswith(_LOADERS))
-    return next(callers, Frame(None)).top
 
 
 def package_of(module: str) -> str:
@@ -147,6 +177,11 @@ def package_of(module: str) -> str:
 
 
 def versions_in(text: str) -> Iterator[tuple[str, str]]:
-    for name, version in _VERSION.findall(text):
-        name = canonicalize_name(name)
+    """Yield the packages that a text lists, each with its version."""
+    for written, version in _VERSION.findall(text):
+        name = canonicalize_name(written)
         yield "torch" if name == "pytorch" else name, version.rstrip(".")
+
+
+def _dotted(path: str) -> str:
+    return re.sub(r"[/\\]+", ".", path)

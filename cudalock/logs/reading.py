@@ -1,4 +1,4 @@
-"""A log of any size, as overlapping pieces of plain text."""
+"""Reading a log of any size in pieces, and looking for some hundred patterns in about one pass."""
 
 from __future__ import annotations
 
@@ -18,6 +18,11 @@ _BLOCK = 16 << 10
 _OVERLAP = 2048
 _MOST_REPEATS = 20
 _MOST_FORMS = 50_000
+_MOST_MATCHES = 20
+_LONGEST_LINE = 300
+_CONTEXT = 4000
+_GAP = "\0"
+_SHIFT = 0x1000
 _MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 # Colours, also as a notebook's JSON spells them.
@@ -35,31 +40,36 @@ _LETTERS = bytes(c if chr(c) in "abcdefghijklmnopqrstuvwxyz" else 32 for c in ra
 
 @dataclass(frozen=True)
 class Piece:
+    """A part of a log, as plain text."""
+
     text: str
     first_line: int
 
     @cached_property
     def lower(self) -> bytes:
-        """With one byte for each character of the text."""
+        """Return the text in lower case, with one byte for each character."""
         return self.text.encode("ascii", "replace").lower()
 
     @cached_property
     def words(self) -> set[bytes]:
+        """Return its runs of letters."""
         return set(self.lower.translate(_LETTERS).split())
 
     @cached_property
     def squeezed(self) -> bytes:
-        """With no white space, so that it does not matter where lines were broken."""
+        """Return it with no white space, so that it does not matter where lines were broken."""
         return self.lower.translate(None, b" \t\n\v")
 
     @cached_property
     def unwrapped(self) -> Piece:
-        """For terminals that break lines in the middle of a word."""
+        """Return it on one line, since terminals break lines in the middle of a word."""
         return Piece("".join(line.rstrip() for line in self.text.split("\n")), self.first_line)
 
     @cached_property
     def blocks(self) -> list[Piece]:
-        found, line = [], self.first_line
+        """Return it in small parts that overlap."""
+        found = []
+        line = self.first_line
         for start in range(0, max(1, len(self.text) - _OVERLAP), _BLOCK):
             found.append(Piece(self.text[start : start + _BLOCK + _OVERLAP], line))
             line += self.text.count("\n", start, start + _BLOCK)
@@ -76,7 +86,9 @@ def decode(stream: IO[bytes]) -> Iterator[str]:
 
 
 def pieces(texts: Iterable[str]) -> Iterator[Piece]:
-    tail, line = "", 1
+    """Yield a log as overlapping pieces, without colours, prefixes and repeated lines."""
+    tail = ""
+    line = 1
     seen: Counter[int] = Counter()
     for text in texts:
         text = _WRITTEN_ESCAPES.sub("", _ESCAPES.sub("", tail + text))
@@ -105,15 +117,10 @@ def _without_repeats(text: str, seen: Counter[int]) -> str:
     return "\n".join(lines)
 
 
-_MOST_MATCHES = 20
-_LONGEST_LINE = 300
-_CONTEXT = 4000
-_GAP = "\0"
-_SHIFT = 0x1000
-
-
 @dataclass(frozen=True, slots=True)
 class Hit:
+    """One match of a pattern."""
+
     values: dict[str, str]
     line: str
     """The lines of the log that hold the match."""
@@ -125,7 +132,7 @@ class Hit:
 
 
 class Pattern:
-    """The expression is run only where a piece has its words, and a block its plain text."""
+    """A regular expression that is run only where a text has its plain words."""
 
     def __init__(self, source: str) -> None:
         self._source = source
@@ -135,35 +142,39 @@ class Pattern:
 
     @cached_property
     def _expression(self) -> re.Pattern[bytes]:
-        """For text in lower case, which is searched ten times as fast as with IGNORECASE."""
+        """Compile it for text in lower case, which is searched ten times as fast as any case."""
         lower = re.sub(r"(?<!\\)(?<!\(\?)[A-Z]", lambda m: m[0].lower(), self._source)
         # Spaces stand only outside character classes, and a quantifier after one is then idle.
         return re.compile(re.sub(r" \??", r"\\s*", lower).encode("ascii", "replace"))
 
     def places(self, piece: Piece) -> Iterator[Piece]:
-        """The blocks that have its plain text."""
+        """Yield the blocks that have its plain text."""
         # A line may be broken inside one of the words.
         if len(self._words - piece.words) <= 1 and self._is_in(piece):
             yield from filter(self._is_in, piece.blocks)
 
     def hits(self, block: Piece, *, unwrapped: bool = False) -> Iterator[Hit]:
-        block = block.unwrapped if unwrapped else block
+        """Yield the first matches in a block, whose lines may first be joined."""
+        if unwrapped:
+            block = block.unwrapped
         text = block.text
         for match in islice(self._expression.finditer(block.lower), _MOST_MATCHES):
-            values = {
-                n: text[slice(*match.span(n))] for n, found in match.groupdict().items() if found
-            }
-            number = None if unwrapped else block.first_line + text.count("\n", 0, match.start())
-            start = match.start()
-            before, after = text[max(0, start - _CONTEXT) : start], text[start : start + _CONTEXT]
-            yield Hit(values, _lines_around(text, *match.span()), number, before, after)
+            groups = [name for name, found in match.groupdict().items() if found]
+            start, end = match.span()
+            yield Hit(
+                values={name: text[match.start(name) : match.end(name)] for name in groups},
+                line=_lines_around(text, start, end),
+                number=None if unwrapped else block.first_line + text.count("\n", 0, start),
+                before=text[max(0, start - _CONTEXT) : start],
+                after=text[start : start + _CONTEXT],
+            )
 
     def _is_in(self, piece: Piece) -> bool:
         return all(text in piece.squeezed for text in self._texts)
 
 
 def _plain_text(source: str) -> str:
-    """What every match holds, in lower case, with a gap in place of all that can vary."""
+    """Return what every match holds, in lower case, with a gap in place of all that can vary."""
     # Escaped punctuation is moved out of ASCII, so that it is not taken for syntax.
     text = re.sub(r"\\([^\w])", lambda match: chr(ord(match[1]) + _SHIFT), source)
     text = re.sub(r"\\\w|\[[^\]]*\]|\.", _GAP, text)
@@ -179,7 +190,8 @@ def _lines_around(text: str, start: int, end: int) -> str:
         before = f"{earlier[-1]} {before}"
     after = re.split(r"[\n\v]", text[end : end + 2000])[0]
     # Credentials go first: shortening could cut off the part by which they are recognised.
-    before, rest = redact(before), redact(text[start:end] + after)
+    before = redact(before)
+    rest = redact(text[start:end] + after)
     if len(before) > _LONGEST_LINE // 2:
         before = f"...{before[-_LONGEST_LINE // 2 :]}"
     line = " ".join((before + rest).split())

@@ -26,14 +26,20 @@ from cudalock.solve.sources import sources_for
 from cudalock.solve.wheels.ordering import current_on
 
 
-class Revisit(contextlib.ExitStack):
-    """It runs nobody's code. Without the inputs or the index it has no advice."""
+class RuntimeFixes(contextlib.ExitStack):
+    """Solved advice for one locked target.
+
+    It runs nobody's code. Without the inputs or the index it has no advice.
+    """
 
     def __init__(self, target: LockedTarget, lock_dir: Path, flags: Options) -> None:
         super().__init__()
-        self._target, self._lock_dir, self._flags = target, lock_dir, flags
+        self._target = target
+        self._lock_dir = lock_dir
+        self._flags = flags
 
     def advice_on_break(self, found: Break) -> Finding | None:
+        """Return a break as the solver would warn of it, with a fix that solves."""
         with contextlib.suppress(CudalockError):
             if (solved := self._solved) and self._has(found.importer, found.provider):
                 session, ages = solved
@@ -42,7 +48,7 @@ class Revisit(contextlib.ExitStack):
         return None
 
     def advice_on_pair(self, caller: str, callee: str) -> str:
-        """The callee as it was when the caller came out, if it is later than that."""
+        """Advise the callee's release from when the caller came out, if the locked one is later."""
         with contextlib.suppress(CudalockError):
             if (solved := self._solved) and self._has(caller, callee):
                 session, ages = solved
@@ -65,7 +71,7 @@ class Revisit(contextlib.ExitStack):
 
     @cached_property
     def _solved(self) -> tuple[Session, Ages] | None:
-        if not all((self._lock_dir / each).exists() for each in self._target.inputs):
+        if not all((self._lock_dir / path).exists() for path in self._target.inputs):
             return None
         with contextlib.suppress(CudalockError):
             job = Job(inputs=[], lock_path=self._lock_dir / DEFAULT_LOCK, flags=self._flags)

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from cudalock.core.findings import Finding
-from cudalock.diagnosis.imports import failed_use
+from cudalock.diagnosis.commands import Tools, finding_of
+from cudalock.diagnosis.imports import edits_for, failed_use
 from cudalock.doctor.imports import InstalledModules
 from cudalock.imports import table
 from cudalock.imports.project import ProjectUses, read_project
@@ -21,7 +22,7 @@ from cudalock.imports.walk import Break, LocatedUse, is_patched
 from cudalock.lock.graph import packages_of
 from cudalock.lock.model import LockedTarget
 from cudalock.request.model import Options
-from cudalock.solve.runtime_fixes import Revisit
+from cudalock.solve.runtime_fixes import RuntimeFixes
 from cudalock.verify.failures import UNRECOGNISED, diagnose, needs_driver
 from cudalock.verify.frameworks import FRAMEWORKS
 from cudalock.verify.process import Runner, StepResult
@@ -29,11 +30,14 @@ from cudalock.verify.report import Report
 
 PROJECT = "the project's imports"
 _MOST_RETRIES = 8
+_MOST_FINDINGS = 6
 _NO_NETWORK = re.compile(r"^(URLError|ConnectionError|ConnectError|ConnectTimeout|gaierror):")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ImportRun:
+    """The imports of one locked environment, tried in its own Python."""
+
     target: LockedTarget
     lock_dir: Path
     runner: Runner
@@ -43,47 +47,50 @@ class ImportRun:
     """For the solve that looks for a fix."""
 
     def check(self, report: Report) -> list[Finding]:
-        """One check for each requested package, and one for the project."""
+        """Add a check for each requested package and one for the project. Return their findings."""
         uses = read_project(self.lock_dir)
-        places, requested = list(self._of_project(uses)), dict(self._requested())
-        asked = [*(each.use for each in places), *requested.values()]
+        places = list(self._of_project(uses))
+        requested = dict(self._requested())
+        asked = [*(place.use for place in places), *requested.values()]
         results = self._results(asked, uses.variables)
         of_project = [
             (place, _excused_without_setup(result))
             for place, result in zip(places, results, strict=False)
             if not _is_projects_own_doing(result, uses)
         ]
-        with Revisit(self.target, self.lock_dir, self.flags) as revisit:
-            skew = Skew(self.installed, revisit)
+        with RuntimeFixes(self.target, self.lock_dir, self.flags) as fixes:
+            failures = _Failures(self.installed, fixes)
             for (name, use), result in zip(requested.items(), results[len(places) :], strict=True):
                 detail = result.detail or self.installed.versions[name]
                 report.add(f"{name}: import", result.status, detail)
                 if result.status == "failed":
-                    skew.add(name, LocatedUse(self.installed.code[name], "", use), result)
-            failures = [(place, each) for place, each in of_project if each.status == "failed"]
-            for place, result in failures:
-                skew.add(place.line, place, result)
-            _report_project(of_project, report)
-            for path, reason in uses.unread.items():
-                report.add(f"the imports of {path}", "not-run", f"it {reason}")
-            return skew.findings
+                    failures.add(name, LocatedUse(self.installed.code[name], "", use), result)
+            for place, result in of_project:
+                if result.status == "failed":
+                    failures.add(place.line, place, result)
+        _report_project(of_project, report)
+        for path, reason in uses.unread.items():
+            report.add(f"the imports of {path}", "not-run", f"it {reason}")
+        return failures.findings
 
     def _requested(self) -> Iterator[tuple[str, Use]]:
-        """Each requested package's main module, unless a framework's probe imports it."""
+        """Yield each requested package's main module, unless a framework's probe imports it."""
         lines = self.target.requested
-        packages = (each for line in lines for each in packages_of(self.target, line))
-        for name in (name for each in packages for name in each.evidence.python_names):
+        packages = (package for line in lines for package in packages_of(self.target, line))
+        for name in (name for package in packages for name in package.evidence.python_names):
             code = self.installed.code.get(name)
-            is_probed = any(each.comes_from(name) for each in FRAMEWORKS)
+            is_probed = any(framework.comes_from(name) for framework in FRAMEWORKS)
             if code and not (is_probed or name in self.target.trusted or self._is_project(name)):
                 yield from ((name, Use(0, module)) for module in code.main_modules())
 
     def _is_project(self, name: str) -> bool:
-        paths = (each.path for each in self.target.packages if each.name == name and each.path)
-        return any(os.path.normpath(path) == "." for path in paths)
+        return any(
+            package.name == name and package.path and os.path.normpath(package.path) == "."
+            for package in self.target.packages
+        )
 
     def _of_project(self, uses: ProjectUses) -> Iterator[LocatedUse]:
-        """Each use once. Of the standard library's names, only those that some Python lacks."""
+        """Yield each use once. Of the standard library's, only those that some Python lacks."""
         seen = set()
         for place in uses.places:
             use = place.use
@@ -96,7 +103,7 @@ class ImportRun:
                 yield place
 
     def _results(self, uses: Sequence[Use], variables: Mapping[str, str]) -> list[StepResult]:
-        """All share one process, for speed. What fails there is tried in one of its own."""
+        """Try some uses in one process, for speed. What fails there is tried in one of its own."""
         results: list[StepResult] = []
         retries = _MOST_RETRIES
         while len(results) < len(uses):
@@ -111,7 +118,7 @@ class ImportRun:
         return results
 
     def _run(self, uses: Sequence[Use], variables: Mapping[str, str]) -> list[StepResult]:
-        job = {"uses": [each._asdict() for each in uses], "variables": dict(variables)}
+        job = {"uses": [use._asdict() for use in uses], "variables": dict(variables)}
         # Some packages write to the working folder, or read settings from it, on import.
         with tempfile.TemporaryDirectory(prefix="cudalock-imports-") as scratch:
             return replace(self.runner, folder=Path(scratch)).run(["imports"], job)
@@ -144,8 +151,8 @@ def _is_projects_own_doing(result: StepResult, uses: ProjectUses) -> bool:
 
 
 def _report_project(results: Sequence[tuple[LocatedUse, StepResult]], report: Report) -> None:
-    failed = [(place, each) for place, each in results if each.status == "failed"]
-    skipped = [(place, each) for place, each in results if each.status == "not-run"]
+    failed = [(place, result) for place, result in results if result.status == "failed"]
+    skipped = [(place, result) for place, result in results if result.status == "not-run"]
     if failed or skipped:
         place, result = (failed or skipped)[0]
         report.add(PROJECT, result.status, f"{place.line}: {result.detail}")
@@ -154,14 +161,12 @@ def _report_project(results: Sequence[tuple[LocatedUse, StepResult]], report: Re
         report.add(PROJECT, "passed", ", ".join(tops))
 
 
-_MOST_FINDINGS = 6
+class _Failures:
+    """The imports that failed, as one finding for each pair of packages."""
 
-
-class Skew:
-    """Collects one finding for each pair of packages."""
-
-    def __init__(self, installed: InstalledModules, revisit: Revisit) -> None:
-        self._installed, self._revisit = installed, revisit
+    def __init__(self, installed: InstalledModules, fixes: RuntimeFixes) -> None:
+        self._installed = installed
+        self._fixes = fixes
         self._found: dict[object, Finding] = {}
 
     @property
@@ -187,53 +192,50 @@ class Skew:
             self._found[error["text"] or who] = self._of_other_error(known, places)
 
     def _break(self, use: Use, places: list[LocatedUse], start: LocatedUse) -> Break | None:
-        """The culprit is the last place outside the package that lacks the name."""
-        if not start.package and use.top == start.use.top and len(places) == 1:
-            use = start.use if use.dotted.startswith(start.use.module) else use
+        """Return the break at the last place outside the package that lacks the name."""
+        is_projects = not start.package and use.top == start.use.top and len(places) == 1
+        if is_projects and use.dotted.startswith(start.use.module):
+            use = start.use
         module = self._installed.site.find(use.top)
         provider = module.package.name if module and module.path else None
         if table.is_standard(use.top):
             provider = table.PYTHON
-        outside = [p for p in places if not (p.package and p.package.name == provider)]
+        outside = [place for place in places if not place.package or place.importer != provider]
         if not outside or (provider is None and use.names):
             return None
         place = outside[-1]
-        if place.package is None and provider and provider != table.PYTHON:
+        is_packages = provider not in (None, table.PYTHON)
+        if place.package is None and is_packages and start.use.top == use.top:
             # The message may name an inner module, where the project wrote the public one.
-            use = start.use if start.use.top == use.top else use
+            use = start.use
         removal = table.removal_of(use.dotted)
         return Break(
             place=replace(place, use=use._replace(line=place.use.line)),
             use=use,
             name=removal.name if removal and provider else use.dotted,
+            importer=place.importer,
             provider=provider,
-            is_certain=True,
             removal=removal if removal and provider in removal.packages else None,
         )
 
     def _of_break(self, found: Break) -> Finding:
         is_too_new = found.provider == table.PYTHON and found.removal is None
-        if advised := not is_too_new and self._revisit.advice_on_break(found):
+        if advised := not is_too_new and self._fixes.advice_on_break(found):
             return replace(advised, severity="error")
-        message = f"{found.clause}, which is not installed"
-        if found.provider:
-            version = self._installed.versions[found.provider]
-            message = f"{found.clause}, which {found.provider} {version} does not have"
-        if found.importer:
-            message += f"\nat {found.place.line}"
-        fix = found.edit or ""
-        if not found.provider and (known := table.providers(found.use.dotted)):
-            fix = f"add {known[0]}"
-        return Finding("version-skew", "error", message, fix)
+        cause = self._installed.diagnose(found)
+        if found.provider:  # a bound that no solve bears out may not fit the GPU
+            cause = cause._replace(remedies=edits_for(found))
+        return finding_of(cause, Tools(is_locked=True))
 
     def _of_other_error(self, finding: Finding, places: list[LocatedUse]) -> Finding:
-        """An error of no known kind, raised in one package on behalf of another."""
-        packages = [each.package for each in places if each.package]
-        callers = [each for each in packages if each is not packages[-1]]
+        """Add the two packages to an error of no known kind, which one raised for the other."""
+        packages = [place.package for place in places if place.package]
+        callers = [package for package in packages if package is not packages[-1]]
         if finding.code != UNRECOGNISED or not callers:
             return finding
-        caller, callee = callers[-1], packages[-1]
+        caller = callers[-1]
+        callee = packages[-1]
         message = f"{finding.message}\nit was raised in {callee}, called from {caller}"
         return replace(
-            finding, message=message, fix=self._revisit.advice_on_pair(caller.name, callee.name)
+            finding, message=message, fix=self._fixes.advice_on_pair(caller.name, callee.name)
         )

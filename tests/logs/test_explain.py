@@ -7,7 +7,7 @@ import tracemalloc
 
 import pytest
 
-from cudalock.cuda.tables import table
+from cudalock.diagnosis.tables import signatures
 from cudalock.logs.causes import find_causes
 
 NO_IMAGE = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
@@ -75,12 +75,13 @@ def test_what_the_error_names_is_reasoned_from(text, words):
 
 
 def test_every_signature_can_be_worded():
-    for row in table("signatures")["signature"]:
-        causes = [row, *row.get("else", ())]
-        texts = "".join(each.get("message", "") + each.get("fix", "") for each in causes)
+    for row in signatures().signature:
+        texts = ""
+        for cause in (row, *row.others):
+            texts += "".join([cause.message, cause.fix, *cause.install, *cause.upgrade])
         always = {"who", "add_nvcc", "cuda_torch", "unshadow", "torch_index"}
         fields = set(re.findall(r"{(\w+)}", texts)) - always
-        for pattern in row["patterns"]:
+        for pattern in row.patterns:
             assert fields <= re.compile(pattern).groupindex.keys(), pattern
 
 

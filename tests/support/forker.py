@@ -42,7 +42,7 @@ def run_forked(arguments, cwd, env):
 def _serve():
     from cudalock.cli import main
     from cudalock.cli.group import COMMANDS
-    from cudalock.cuda.tables import table
+    from cudalock.diagnosis.tables import signatures
 
     late = ["install.sync", "solve.conda.resolver", "index.session"]
     for name in [*(f"cli.{each}" for each in COMMANDS), *late, "host.driver"]:
@@ -51,7 +51,7 @@ def _serve():
         importlib.import_module(name)
     for name in ("families", "libraries", "toolkits", "gpus", "conda", "building"):
         getattr(importlib.import_module(f"cudalock.cuda.{name}"), f"{name}_table")()
-    table("signatures")
+    signatures()
     for line in sys.stdin:
         if child := os.fork():
             print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)

@@ -4,36 +4,34 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 from packaging.version import Version
 
+from cudalock.diagnosis.imports import NameChange
 from cudalock.evidence.distribution import Distribution
 from cudalock.solve.wheels.ordering import current_on
 from cudalock.solve.wheels.releases import Release
 
 
-class Change(NamedTuple):
-    """The release that removed a name, or that added it."""
-
-    version: Version
-    is_removal: bool
-
-
 class History:
+    """A package's releases, in which a name is looked for by bisection."""
+
     def __init__(self, releases: Sequence[Release], has: Callable[[Distribution], bool]) -> None:
         """`releases` come newest first. Those without a wheel would have to be read whole."""
         self._wheel_has = has
-        plain = (r for r in releases if not (r.version.is_prerelease or r.version.local))
-        self._releases = [each for each in plain if each.any_wheel]
+        self._releases = [
+            release
+            for release in releases
+            if release.any_wheel and not (release.version.is_prerelease or release.version.local)
+        ]
 
-    def change(self, lacking: Version, day: str, *, searches: bool) -> Change | None:
-        """The change that lies between a release that lacks the name and one that has it.
+    def change(self, lacking: Version, day: str, *, searches: bool) -> NameChange | None:
+        """Return the change between a release that lacks the name and one that has it.
 
         The release of `day` is asked first. Others are, if there is none or the caller `searches`.
         """
         releases = self._releases
-        own = next((n for n, each in enumerate(releases) if each.version <= lacking), len(releases))
+        own = bisect_left(releases, True, key=lambda release: release.version <= lacking)
         for number in self._probes(own, day, searches=searches):
             if not self._has(releases[number]):
                 continue
@@ -41,14 +39,16 @@ class History:
                 first = bisect_left(releases, True, own, number, key=self._has)
                 if releases[first].version == lacking:
                     return None  # its code has the name, so something else keeps it away
-                return Change(releases[first - 1].version if first > own else lacking, True)
-            first = bisect_left(releases, True, number, own, key=lambda r: not self._has(r))
-            return Change(releases[first - 1].version, False)
+                removed_in = releases[first - 1].version if first > own else lacking
+                return NameChange(removed_in, is_removal=True)
+            first = bisect_left(releases, True, number, own, key=self._lacks)
+            return NameChange(releases[first - 1].version, is_removal=False)
         return None
 
     def _probes(self, own: int, day: str, *, searches: bool) -> Iterator[int]:
-        """The release of the day, the newest, and then ever longer steps back."""
-        then, last = current_on(self._releases, day), len(self._releases) - 1
+        """Yield the positions to ask: that of the day, the newest, then ever longer steps back."""
+        then = current_on(self._releases, day)
+        last = len(self._releases) - 1
         if then:
             yield self._releases.index(then)
         if then and not searches:
@@ -64,3 +64,6 @@ class History:
     def _has(self, release: Release) -> bool:
         assert release.any_wheel
         return self._wheel_has(release.any_wheel)
+
+    def _lacks(self, release: Release) -> bool:
+        return not self._has(release)

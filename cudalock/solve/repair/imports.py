@@ -14,15 +14,18 @@ from packaging.version import Version
 from cudalock.core.lazy import Lazy
 from cudalock.cuda.families import meanings
 from cudalock.cuda.values import PythonVersion
+from cudalock.diagnosis.commands import render
+from cudalock.diagnosis.imports import NameChange, cause_of_break, edits_for, known_change
+from cudalock.diagnosis.remedies import KnownPackage
 from cudalock.evidence.conda import leading_numbers
 from cudalock.evidence.distribution import Distribution
 from cudalock.imports import table
 from cudalock.imports.archives import WheelCode
 from cudalock.imports.code import Code
 from cudalock.imports.site import Presence, Site
-from cudalock.imports.walk import Break, Walk
+from cudalock.imports.walk import Break, LocatedUse, Walk
 from cudalock.solve.repair.faults import Addition, Constraint, Fault, OlderPython, Project, Repair
-from cudalock.solve.repair.history import Change, History
+from cudalock.solve.repair.history import History
 from cudalock.solve.repair.release_dates import Ages
 from cudalock.solve.session import Session
 from cudalock.solve.wheels.ordering import current_on
@@ -33,12 +36,18 @@ _EXTENSION = re.compile(r"(?i)cuda|gpu|ext|cpp|kernel|ops|native|backend|lib|(^|
 
 
 class ImportCheck:
+    """The imports of one solution, read from its wheels."""
+
     def __init__(self, session: Session, ages: Ages, project: Project) -> None:
-        self._session, self._ages, self._project = session, ages, project
+        self._session = session
+        self._ages = ages
+        self._project = project
         self._solution = solution = ages.solution
-        builds, folder = solution.combination.supplied.builds, solution.problem.lock_dir.resolve()
+        builds = solution.combination.supplied.builds
+        folder = solution.problem.lock_dir.resolve()
         self._versions = {name: build.version for build in builds for name in build.pypi_names}
-        unread, packages = set(self._versions), {}
+        unread = set(self._versions)
+        packages = {}
         for name, choice in solution.choices.items():
             self._versions[name] = str(choice.version)
             if choice.origin is None or choice.file.is_wheel:
@@ -51,16 +60,20 @@ class ImportCheck:
         """The packages of which `faults` read only a part."""
 
     def faults(self) -> Iterator[Fault]:
-        follows, uses = cache(self._follows), self._project.uses
-        roots = [self._site.packages[n] for n in self._ages.requested if n in self._site.packages]
-        modules = [name for each in roots if follows(each.name) for name in each.main_modules()]
+        """Yield what would fail in the imports of the requested packages and of the project."""
+        follows = cache(self._follows)
+        uses = self._project.uses
+        packages = self._site.packages
+        roots = [packages[name] for name in self._ages.requested if name in packages]
+        modules = [name for code in roots if follows(code.name) for name in code.main_modules()]
         if modules or uses.places:
             self._session.progress("checking imports")
         walk = Walk(self._site, self._versions, follows)
         breaks = walk.find_breaks(uses.places, modules, uses.patches)
         # A command may need an extra, so a package that it misses is no fault.
-        commands = [m for e in roots if e.name in self._ages.old for m in e.command_modules()]
-        breaks += [each for each in walk.find_breaks([], commands) if each.provider]
+        old = [code for code in roots if code.name in self._ages.old]
+        commands = [name for code in old for name in code.command_modules()]
+        breaks += [found for found in walk.find_breaks([], commands) if found.provider]
         self.unfinished = walk.unfinished | {
             code.name for code in roots if follows(code.name) and _is_unread_wheel(code)
         }
@@ -71,31 +84,21 @@ class ImportCheck:
             yield from self._of_gpu_modules()
 
     def fault_of(self, found: Break) -> Fault | None:
-        """None where the break is not confirmed."""
+        """Return a break with its repairs, or None where it is not confirmed."""
         if found.provider is None:
             return self._of_missing_package(found)
         if found.provider == table.PYTHON:
             return self._of_python(found)
-        provider, change = found.provider, self._change(found, found.provider)
-        repairs: list[Repair] = []
-        if change and change.is_removal:
-            reason = f"{found.clause}, which {provider} {_short(change.version)} removed"
-            repairs = [Constraint(provider, f"<{change.version}")]
-        elif change:
-            reason = f"{found.clause}, which {provider} has only from {change.version}"
-            repairs = [Constraint(provider, f">={change.version}")]
-        elif found.is_certain:
-            reason = f"{found.clause}, which {provider} {self._versions[provider]} does not have"
-        else:
+        change = known_change(found) or self._change(found, found.provider)
+        if change is None and not found.is_certain:
             return None
-        if found.removal is table.OLD_PROTOC:
-            reason = f"{found.clause}, so it needs {repairs[0]}"
+        bounds: list[Repair] = [Constraint(found.provider, change.specifier)] if change else []
         others = self._other_importer(found, later=not change or change.is_removal)
-        return self._fault(found, reason, Lazy(lambda: chain(repairs, others)))
+        return self._fault(found, Lazy(lambda: chain(bounds, others)), change=change)
 
     def _of_changed_calls(self) -> Iterator[Fault]:
         for call, places in self._project.uses.calls.items():
-            name = next((each for each in call.packages if each in self._versions), None)
+            name = next((name for name in call.packages if name in self._versions), None)
             if name and leading_numbers(self._versions[name]) >= Version(call.since):
                 yield Fault(
                     reason=f"{places[0]} {call.what}, which fails from {name} {call.since} on",
@@ -125,7 +128,8 @@ class ImportCheck:
         problem = self._solution.problem
         present = {*self._versions, *problem.rules.trusted, *problem.request.excluded}
         for place in self._project.uses.third_party:
-            name, top = table.needed_on_gpu(place.use.dotted), place.use.top
+            name = table.needed_on_gpu(place.use.dotted)
+            top = place.use.top
             # conda's builds declare what they compile with.
             if name and top in self._solution.choices and present.isdisjoint(meanings(name)):
                 present.update(meanings(name))
@@ -138,138 +142,139 @@ class ImportCheck:
                 )
 
     def _follows(self, name: str) -> bool:
-        """Are a package's own imports checked? Current releases were tried by their makers."""
+        """Tell whether a package's own imports are checked. Makers tried their current releases."""
         ages = self._ages
         if not table.is_followed(name) or name in self._solution.problem.rules.trusted:
             return False
         return not (ages.is_current and ages.is_recent(name)) or ages.is_outrun(name)
 
     def _fault(
-        self, found: Break, reason: str, repairs: Sequence[Repair], advice: str = ""
+        self,
+        found: Break,
+        repairs: Sequence[Repair],
+        advice: str = "",
+        change: NameChange | None = None,
     ) -> Fault:
+        provider = None
+        if found.provider:
+            provider = KnownPackage(found.provider, self._versions[found.provider])
         return Fault(
-            reason=reason,
+            reason=cause_of_break(found, provider, change, is_installed=False).message,
             culprit=found.importer,
             neighbour=found.provider,
             repairs=repairs,
             place=found.place,
-            advice=found.edit or advice,
+            advice=render(edits_for(found)) or advice,
         )
 
-    def _change(self, found: Break, provider: str) -> Change | None:
-        if found.removal:
-            return Change(Version(found.removal.since), is_removal=True)
+    def _change(self, found: Break, provider: str) -> NameChange | None:
+        """Look through the provider's releases for the one that removed or added the name."""
 
         def has_name(wheel: Distribution) -> bool:
             self._session.progress(f"looking for {found.use.dotted} in {wheel}")
             site = Site({provider: self._session.code(wheel)})
             return site.look_up(found.use).presence == Presence.PRESENT
 
-        history = History(self._ages.releases(provider), has_name)
-        lacking = self._solution.choices[provider].release
-        day, is_module = self._day_of(found), found.name == found.use.module
+        releases = self._ages.releases(provider)
+        day = self._day_of(found)
+        pin = self._solution.problem.preferences.nearest.get(provider)
         # The project was written for the release that it pins, where --relax has moved that.
-        if found.importer is None and (
-            pin := self._solution.problem.preferences.nearest.get(provider)
-        ):
-            releases = self._ages.releases(provider)
-            day = next((each.day for each in releases if each.version <= pin.version), day)
+        if pin and found.importer is None:
+            day = next((release.day for release in releases if release.version <= pin.version), day)
+        lacking = self._solution.choices[provider].release
+        is_module = found.name == found.use.module
+        history = History(releases, has_name)
         return history.change(lacking, day, searches=found.is_certain or is_module)
 
     def _other_importer(self, found: Break, *, later: bool) -> Iterator[Constraint]:
-        """Where the other package cannot move: the importer's nearest release without that use."""
-        if found.importer is None:
+        """Yield the importer's nearest release without a use, in case the provider cannot move."""
+        place = found.place
+        if found.importer is None or place is None:
             return
         own = self._solution.choices[found.importer].release
-        finals = (r for r in self._ages.releases(found.importer) if not r.version.is_prerelease)
-        side = (r for r in finals if r.version != own and (r.version > own) == later)
-        nearest_first = sorted(
-            (r for r in side if r.any_wheel), key=lambda r: r.version, reverse=not later
-        )
+        side = [
+            release
+            for release in self._final_releases(found.importer)
+            if release.version != own and (release.version > own) == later and release.any_wheel
+        ]
+        nearest_first = sorted(side, key=lambda release: release.version, reverse=not later)
 
         def does_without(release: Release) -> bool:
             assert release.any_wheel
-            code, filename = (
-                self._session.code(release.any_wheel),
-                found.place.path.rpartition("/")[2],
-            )
-            # A package that is rearranged often keeps the file's name.
-            moved = [
-                p
-                for p in sorted(code.paths)
-                if p.endswith(f"/{filename}") and filename != "__init__.py"
-            ]
-            paths = (
-                [found.place.path] if found.place.path in code.paths else moved[:_MOST_NAMESAKES]
-            )
-            uses = (use for path in paths for use in code.summary(path).uses)
-            return found.place.use.dotted not in {use.dotted for use in uses}
+            return not _has_use(self._session.code(release.any_wheel), place)
 
         first = bisect_left(nearest_first, True, key=does_without)
         if first < len(nearest_first):
-            yield Constraint(
-                found.importer, f"{'>=' if later else '<='}{nearest_first[first].version}"
-            )
+            operator = ">=" if later else "<="
+            yield Constraint(found.importer, f"{operator}{nearest_first[first].version}")
+
+    def _final_releases(self, name: str) -> list[Release]:
+        releases = self._ages.releases(name)
+        return [release for release in releases if not release.version.is_prerelease]
 
     def _of_python(self, found: Break) -> Fault:
         assert found.removal
         since = PythonVersion.parse(found.removal.since)
-        backports = [n for n in table.providers(found.name)[:1] if n not in self._versions]
+        backports = [name for name in table.providers(found.name)[:1] if name not in self._versions]
         others = self._other_importer(found, later=True)
         repairs = Lazy[Repair](
             lambda: chain(map(Addition, backports), others, [OlderPython(since)])
         )
-        return self._fault(found, f"{found.clause}, which Python {since} removed", repairs)
+        return self._fault(found, repairs)
 
     def _of_missing_package(self, found: Break) -> Fault | None:
-        use, project = found.use, self._project
-        known, home = table.providers(use.dotted), table.published_elsewhere(use.top)
+        use = found.use
+        known = table.providers(use.dotted)
+        home = table.published_elsewhere(use.top)
         is_projects = found.importer is None
-        if not (found.is_certain or known) or (
-            is_projects and project.uses.edits_path and not (known or home)
-        ):
+        if not (found.is_certain or known):
             return None
-        sources = (each for each in self._solution.choices.values() if not each.file.is_wheel)
-        compiles = any(each.metadata.language in ("compiled", "cuda") for each in sources)
-        if compiles and not (known or home) and _EXTENSION.search(use.top):
-            return None  # a build may make it
+        if not (known or home) and self._may_be_made(found):
+            return None
         problem = self._solution.problem
         waived = {*problem.request.excluded, *problem.rules.trusted}
         if not waived.isdisjoint(table.likely_providers(use.dotted)):
             return None
-        reason = f"{found.clause}, which nothing asks for"
-        advice = f"add the package that has {found.name}"
         if home:
-            advice = (
-                f"add it from its makers' repository, {home}; a package of that name is not theirs"
-            )
-            return self._fault(found, reason, [], advice)
+            advice = f"add it from its makers' repository, {home}"
+            return self._fault(found, [], f"{advice}; a package of that name is not theirs")
+        advice = f"add the package that has {found.name}"
         if known:
             advice = f"add {known[0]}"
-        elif not is_projects or project.adds_namesakes:
+        elif not is_projects or self._project.adds_namesakes:
             known = self._confirmed_namesake(found)
         if not known or (is_projects and not self._is_for_this_project()):
-            return self._fault(found, reason, [], advice)
+            return self._fault(found, [], advice)
         addition = Addition(known[0], tuple(table.needed_beside(known[0])))
-        return self._fault(found, reason, [addition], advice)
+        return self._fault(found, [addition], advice)
+
+    def _may_be_made(self, found: Break) -> bool:
+        """Tell whether the project may put an unknown module on its path, or a build make it."""
+        if found.importer is None and self._project.uses.edits_path:
+            return True
+        choices = self._solution.choices.values()
+        sources = (choice for choice in choices if not choice.file.is_wheel)
+        compiles = any(source.metadata.language in ("compiled", "cuda") for source in sources)
+        return compiles and bool(_EXTENSION.search(found.use.top))
 
     def _is_for_this_project(self) -> bool:
-        """An input with nothing that the code imports is for something else, such as its tools."""
+        """Tell whether the input has anything that the code imports, and is not for its tools."""
         tops = (place.use.dotted for place in self._project.uses.third_party)
         names = (name for top in tops for name in table.likely_providers(top))
         return self._project.adds_namesakes or any(name in self._versions for name in names)
 
     def _confirmed_namesake(self, found: Break) -> list[str]:
-        """The package of the module's name, if it is old enough and has what is used of it."""
-        use, name = found.use, canonicalize_name(found.use.top)
+        """Return the package of the module's name, if it is old enough and has what is used."""
+        use = found.use
+        name = canonicalize_name(use.top)
         is_a_name = use.top.isascii() and name[:1].isalpha() and name[-1:].isalnum()
         if not is_a_name or name in self._versions or table.is_common_name(use.top):
             return []
-        releases = [each for each in self._ages.releases(name) if not each.version.is_prerelease]
+        releases = self._final_releases(name)
         day = self._day_of(found)
         if day and releases and releases[-1].day > day:
             return []
-        wheels = [each for each in releases if each.any_wheel]
+        wheels = [release for release in releases if release.any_wheel]
         release = current_on(wheels, day) or next(iter(wheels), None)
         if release is None or release.any_wheel is None:
             return []
@@ -281,11 +286,12 @@ class ImportCheck:
         proofs = [use]
         if found.importer is None and use.dotted == use.top:
             attributes = sorted(self._project.uses.attributes.get(use.top, ()))
-            proofs = [use._replace(names=(each,)) for each in attributes]
-        return [name] if any(site.look_up(e).presence == Presence.PRESENT for e in proofs) else []
+            proofs = [use._replace(names=(attribute,)) for attribute in attributes]
+        is_proven = any(site.look_up(proof).presence == Presence.PRESENT for proof in proofs)
+        return [name] if is_proven else []
 
     def _day_of(self, found: Break) -> str:
-        """The date of the code that has the use; empty if that is not known."""
+        """Return the date of the code that has the use; empty if that is not known."""
         if found.importer:
             return self._ages.day(found.importer)
         return self._solution.problem.preferences.as_of or ""
@@ -295,5 +301,13 @@ def _is_unread_wheel(code: Code) -> bool:
     return isinstance(code, WheelCode) and not code.is_whole
 
 
-def _short(version: Version) -> str:
-    return str(version).removesuffix(".0") if len(version.release) > 2 else str(version)
+def _has_use(code: Code, place: LocatedUse) -> bool:
+    """Tell whether another release of a package has the use that stands at a place."""
+    filename = place.path.rpartition("/")[2]
+    paths = []
+    if place.path in code.paths:
+        paths = [place.path]
+    elif filename != "__init__.py":  # a package that is rearranged often keeps the file's name
+        paths = sorted(path for path in code.paths if path.endswith(f"/{filename}"))
+    uses = (use for path in paths[:_MOST_NAMESAKES] for use in code.summary(path).uses)
+    return place.use.dotted in {use.dotted for use in uses}
