@@ -63,7 +63,8 @@ def command(
     LOCK may also be a uv.lock, poetry.lock, pylock.toml, pixi.lock or conda-lock.yml. Only those
     need the network, to read their packages.
     """
-    lock_path, flags = named or lock_path or _default_lock(), flags_of(given)
+    lock_path = named or lock_path or _default_lock()
+    flags = flags_of(given)
     if is_foreign_lock(lock_path) and not _is_own(lock_path):
         from cudalock.cli.output import progress
         from cudalock.commands.check_foreign import check_foreign

@@ -22,6 +22,7 @@ from cudalock.solve.project import Solved
 
 
 def editing_options(command: Callable[..., int]) -> Callable[..., int]:
+    """Give a command the options of `add` and `remove`."""
     decorators: list[Callable[[Any], Any]] = [
         click.option("--dev", is_flag=True, help="In the group dev."),
         click.option("--group", metavar="NAME", help="In this group of a pyproject.toml."),
@@ -40,8 +41,10 @@ def edit_and_report(
     words: Sequence[str],
     given: dict[str, Any],
 ) -> int:
+    """Make an edit with the given options, and print what was solved."""
     lock_path = given["lock_path"] or lock_for([])
-    part, verb = _part(given), click.get_current_context().command.name
+    part = _part(given)
+    verb = click.get_current_context().command.name
     command = f"cudalock {verb} {shlex.join(words)} {as_flag(part) if part else ''}".rstrip()
     with progress("Solving") as on_read:
         job = Job(

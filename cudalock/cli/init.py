@@ -30,23 +30,16 @@ def command(folder: Path, **given: Any) -> int:
     """
     lock_path = folder / DEFAULT_LOCK
     with progress("Solving") as on_read:
-        done = init_project(
-            Job(
-                inputs=[],
-                lock_path=lock_path,
-                flags=flags_of(given),
-                on_read=on_read,
-                confirm=confirm,
-            )
-        )
-    path, notes = done.path, list(done.findings)
+        flags = flags_of(given)
+        job = Job(inputs=[], lock_path=lock_path, flags=flags, on_read=on_read, confirm=confirm)
+        done = init_project(job)
+    notes = list(done.findings)
     if done.text is None:
-        notes.append(Finding("input-chosen", "note", f"{path} exists, and is left as it is"))
+        notes.append(Finding("input-chosen", "note", f"{done.path} exists, and is left as it is"))
     elif not given["as_json"]:
-        click.echo(f"Wrote {path}")
+        click.echo(f"Wrote {done.path}")
         for line in done.text.splitlines():
-            if not line or line.startswith("# Written by"):
-                continue
-            click.echo(f"  {line}")
+            if line and not line.startswith("# Written by"):
+                click.echo(f"  {line}")
     report(done.results, lock_path, notes, as_json=given["as_json"])
     return 0

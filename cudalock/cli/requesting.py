@@ -24,6 +24,7 @@ class Sectioned(click.Command):
     """A command whose help lists its options under headings."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Write each option under its heading."""
         headings = {flag: title for title, flags in _SECTIONS.items() for flag in flags.split()}
         rows: dict[str, list[tuple[str, str]]] = {title: [] for title in ("Options", *_SECTIONS)}
         for option in self.get_params(ctx):
@@ -37,11 +38,11 @@ class Sectioned(click.Command):
 def request_options(
     function: Callable[..., int], only: Collection[str] = OPTIONS
 ) -> Callable[..., int]:
-    """The options that an input file can also set."""
+    """Give a command the options that an input file can also set."""
     for flag, option in reversed(OPTIONS.items()):
         if flag not in only:
             continue
-        short = [each for each, long in SHORT_FLAGS.items() if long == flag]
+        short = [other for other, long in SHORT_FLAGS.items() if long == flag]
         function = click.option(
             *short,
             flag,
@@ -55,6 +56,7 @@ def request_options(
 
 
 def flags_of(given: dict[str, Any]) -> Options:
+    """Parse what click collected for `request_options`."""
     settings = []
     for flag, option in OPTIONS.items():
         value: Any = given.get(option.field, () if option.repeats else None)
@@ -64,5 +66,5 @@ def flags_of(given: dict[str, Any]) -> Options:
             values = list(value)
         else:
             values = [] if value is None else [value]
-        settings += [GivenOption(flag, each, "", Path()) for each in values]
+        settings += [GivenOption(flag, text, "", Path()) for text in values]
     return parse_options(settings)

@@ -83,7 +83,7 @@ def _pythons(lock: ForeignLock, flags: Options, machine: Target) -> list[PythonV
     pinned = python_version(lock.path.parent)
     try:
         text = pinned.value if pinned else lock.requires_python
-        return allowed_pythons(flags.python or (parse_python(text, Path()) if text else None))
+        return allowed_pythons(flags.python or (parse_python(text) if text else None))
     except ValueError as error:
         raise bad_input(f"{lock.path}: its Python: {error}", "name one with --python") from None
 

@@ -1,4 +1,4 @@
-"""Conda's requirements, and turning them into wheels' or back."""
+"""Conda's requirements and selectors, and what they mean on conda-forge or among wheels."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 
 from cudalock.core.findings import Finding
 from cudalock.core.redaction import address_in, redact, with_placeholders
+from cudalock.core.wording import first_few
 from cudalock.cuda.building import building_table
 from cudalock.cuda.conda import (
     conda_family_of,
@@ -34,15 +35,28 @@ _SUBDIR = r"/(noarch|(linux|osx|win)-\w+)$"
 _FILE = re.compile(
     r"(.+/[\w-]+)/([^/]+)-([^-/]+)-([^-/]+?)\.(?:conda|tar\.bz2)(?:#(?:sha256:)?(\w+))?"
 )
+_MOST_SHOWN = 12
+_WORDS = {
+    "linux-64": "linux linux64 unix x86 x86_64",
+    "linux-aarch64": "linux aarch64 unix",
+    "linux-ppc64le": "linux ppc64le unix",
+    "osx-64": "osx osx64 unix x86 x86_64",
+    "osx-arm64": "osx arm64 unix",
+    "win-64": "win win64 x86 x86_64",
+}
+_KNOWN = {word for words in _WORDS.values() for word in words.split()} | {"linux32", "win32"}
+_LONGEST = 200
 
 
 def parse_conda_spec(entry: Entry) -> CondaSpec:
+    """Parse a line as a conda requirement. It may be a file's URL, or in pip's syntax."""
     import rattler
     from rattler.exceptions import InvalidMatchSpecError
 
     channel, _, text = entry.text.rpartition("::")
     if file := _FILE.fullmatch(entry.text):  # a line of an explicit list
-        channel, text = file[1], unquote(f"{file[2]} =={file[3]} {file[4]}")
+        channel = file[1]
+        text = unquote(f"{file[2]} =={file[3]} {file[4]}")
     elif entry.syntax == "wheels":
         text = _in_conda_words(text, entry.origin)
     elif named := re.search(r"""channel=['"]?([^'",\]]+)""", text):
@@ -58,17 +72,13 @@ def parse_conda_spec(entry: Entry) -> CondaSpec:
         message = f"cannot understand {shown!r} as a conda package\n{error}"
         fix = "write name, name=1.2, name>=1.2 or name=1.2=build; put wheels under `pip:`"
         raise bad_input_at(entry.origin, message, fix) from None
-    version, build = (
-        "" if each in (None, "*") else str(each) for each in (spec.version, spec.build)
-    )
+    version = _unless_any(spec.version)
+    build = _unless_any(spec.build)
     name = "pytorch" if name == "torch" else name
     family = conda_family_of(name)
     is_series = name in ("python", "cuda") or (family and (family.is_toolkit or family.component))
-    if (
-        is_series
-        and re.fullmatch(r"==[0-9]+(\.[0-9]+)?", version)
-        and not re.match(r"[^*]+$", build)
-    ):
+    has_exact_build = re.match(r"[^*]+$", build)
+    if is_series and not has_exact_build and re.fullmatch(r"==[0-9]+(\.[0-9]+)?", version):
         version = f"{version[2:]}.*"
     if name == "cuda" and entry.syntax == "wheels":  # conda's `cuda` is every tool as well
         name = "cudatoolkit"
@@ -83,8 +93,12 @@ def parse_conda_spec(entry: Entry) -> CondaSpec:
     )
 
 
+def _unless_any(pattern: object) -> str:
+    return "" if pattern in (None, "*") else str(pattern)
+
+
 def _in_conda_words(text: str, origin: str) -> str:
-    """A line of environment.in under `--from conda` may be in either syntax."""
+    """Restate a line for conda. Under `--from conda` it may be in either syntax."""
     try:
         requirement = Requirement(text)
     except (InvalidRequirement, RecursionError):
@@ -100,11 +114,16 @@ def _in_conda_words(text: str, origin: str) -> str:
         message = "a conda package takes no extras, markers or URL"
         raise bad_input_at(origin, message, "start the line with `pip:` to take it from a wheel")
     bounds = ",".join(
-        f"{s.operator[:2]}{s.version.partition('+')[0]}" for s in requirement.specifier
+        f"{clause.operator[:2]}{clause.version.partition('+')[0]}"
+        for clause in requirement.specifier
     )
     name = _name(requirement.name)
     on_gpu = "gpu" in requirement.name and "gpu" not in name  # one conda name has both builds
-    build = "*cpu*" if "+cpu" in text else "*cuda*" if on_gpu else ""
+    build = ""
+    if "+cpu" in text:
+        build = "*cpu*"
+    elif on_gpu:
+        build = "*cuda*"
     return f"{name} {bounds or (build and '*')} {build}"
 
 
@@ -114,7 +133,7 @@ def _name(written: str) -> str:
 
 
 def as_wheel_entry(spec: CondaSpec, entry: Entry) -> Entry:
-    """What a conda line means under `--from wheels`. Its build string and channel do not apply."""
+    """Restate a conda line for `--from wheels`. Its build string and channel do not apply."""
     if "|" in spec.version or spec.name in conda_table().cpu_names:
         fix = "write one range of versions" if "|" in spec.version else "solve with --gpu none"
         raise bad_input_at(spec.origin, f"{spec} has no equivalent among wheels", fix)
@@ -124,34 +143,39 @@ def as_wheel_entry(spec: CondaSpec, entry: Entry) -> Entry:
 
 
 def pep_440(version: str) -> str:
+    """Restate conda's bounds on a version as pip's."""
     return ",".join(f"=={part}" if part[:1].isdigit() else part for part in version.split(","))
 
 
 def matches_spec(spec: CondaSpec, version: str, build: str) -> bool:
+    """Tell whether a version and a build meet a requirement."""
     import rattler
 
     within = not spec.version or rattler.VersionSpec(spec.version).matches(rattler.Version(version))
     return within and fnmatch.fnmatchcase(build, spec.build or "*")
 
 
-_MOST_SHOWN = 12
-
-
-def translate(
+def translate_old_channels(
     entries: Sequence[Entry], options: Options, flags: Options
 ) -> tuple[list[Entry], list[Finding]]:
-    """The entries in the words of conda-forge or of wheels, and a note on those that changed."""
+    """Restate lines that were written for the `pytorch`, `nvidia` or `defaults` channel.
+
+    That is done where only conda-forge or wheels are used. A note lists the changes.
+    """
     default = conda_table().default_channel
     names = {channel.rstrip("/").rpartition("/")[2] for channel in options.channels or ()}
-    on_forge, on_wheels = names == {default}, options.ecosystem == "wheels"
+    on_forge = names == {default}
+    on_wheels = options.ecosystem == "wheels"
     if not (on_forge or on_wheels):
         return list(entries), []
-    in_conda = (each for each in entries if each.syntax == "conda" and each.role == "wanted")
-    specs = {each: parse_conda_spec(each) for each in in_conda}
+    in_conda = (entry for entry in entries if entry.syntax == "conda" and entry.role == "wanted")
+    specs = {entry: parse_conda_spec(entry) for entry in in_conda}
     listed = {spec.name for spec in specs.values()}
-    result, changes = [], []
+    result = []
+    changes = []
     for entry in entries:
-        spec, text = specs.get(entry), None
+        spec = specs.get(entry)
+        text = None
         if spec and on_wheels and not (entry.fixed or is_native(spec.name)):
             text = _for_wheels(spec, listed)
         elif spec and on_forge and (spec.channel is None or flags.channels):
@@ -160,11 +184,16 @@ def translate(
             changes.append(f"{spec} -> {text or 'left out'}")
         if text != "":
             result.append(replace(entry, text=text, template="") if text else entry)
-    return result, [_note(changes, "wheels" if on_wheels else default)] if changes else []
+    if not changes:
+        return result, []
+    where = "wheels" if on_wheels else default
+    lines = [f"lines for the pytorch, nvidia or defaults channel were translated for {where}"]
+    lines += first_few(changes, _MOST_SHOWN)
+    return result, [Finding("input-changed", "note", "\n".join(lines))]
 
 
 def _for_forge(spec: CondaSpec, listed: set[str]) -> str | None:
-    """The line to write in its place: empty to leave it out, and None to keep it."""
+    """Return the line to write in its place: empty to leave it out, and None to keep it."""
     rows = conda_table().old_channels
     if _asks_for_cpu(spec):
         return "pytorch=*=*cpu*"
@@ -211,28 +240,8 @@ def _nvcc(spec: CondaSpec) -> str:
     return f"nvcc=={release[1]}" if release else "nvcc"
 
 
-def _note(changes: Sequence[str], where: str) -> Finding:
-    lines = [f"lines for the pytorch, nvidia or defaults channel were translated for {where}"]
-    lines += changes[:_MOST_SHOWN]
-    if len(changes) > _MOST_SHOWN:
-        lines.append(f"and {len(changes) - _MOST_SHOWN} more")
-    return Finding("input-changed", "note", "\n".join(lines))
-
-
-_WORDS = {
-    "linux-64": "linux linux64 unix x86 x86_64",
-    "linux-aarch64": "linux aarch64 unix",
-    "linux-ppc64le": "linux ppc64le unix",
-    "osx-64": "osx osx64 unix x86 x86_64",
-    "osx-arm64": "osx arm64 unix",
-    "win-64": "win win64 x86 x86_64",
-}
-_KNOWN = {word for words in _WORDS.values() for word in words.split()} | {"linux32", "win32"}
-_LONGEST = 200
-
-
 def selected_platforms(expression: str) -> frozenset[str] | None:
-    """None if this is no selector, but a comment that happens to be in brackets."""
+    """Return the platforms of a selector, or None for a comment that happens to be in brackets."""
     words = set(re.findall(r"[^\s()]+", expression)) - {"and", "or", "not"}
     if not words or not words <= _KNOWN or len(expression) > _LONGEST:
         return None

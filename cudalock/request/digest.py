@@ -1,4 +1,4 @@
-"""A hash of what input files say, by which a lock is known to be stale."""
+"""How a change to an input is noticed: by a hash of its meaning, or by the paths that decide it."""
 
 from __future__ import annotations
 
@@ -19,6 +19,10 @@ from cudalock.request.model import Direct, Options, Request
 from cudalock.request.reading import read_request
 from cudalock.request.workspace import workspace_witnesses
 
+_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_LIST_NAME = re.compile(r"[\w./-]+\.(?:txt|in)\b")
+_OF_REQUIREMENTS = re.compile(r"(?i)req|dep")
+
 
 def read_as_written(
     paths: Sequence[Path],
@@ -38,16 +42,17 @@ def input_hash(request: Request, *, with_computed: bool = True) -> str:
     """Return a hash of what a request means.
 
     Of a request from `read_as_written`. Order, comments, mirrors and logins do not count.
-    Released locks have the hash without `computed_needs`.
+    Released locks have the hash without `_computed_needs`.
     """
     more = [*_settings(request.options), *_local_needs(request, request.direct)]
     more += _placements(request)
     if with_computed:
-        more += computed_needs(request)
+        more += _computed_needs(request)
     more += [f"unread {redact(line, values=False)}" for line in request.unread]
     more += [f"excluded {name}" for name in request.excluded]
-    on_linux = (bounds for bounds, where in request.pythons if any("linux" in p for p in where))
-    more += {f"python {clause}" for bounds in on_linux for clause in bounds}.difference(more)
+    for bounds, platforms in request.pythons:
+        if any("linux" in platform for platform in platforms):
+            more += {f"python {clause}" for clause in bounds}.difference(more)
     digest = request.digest()
     if not more:
         return digest
@@ -66,18 +71,20 @@ def _settings(options: Options) -> Iterator[str]:
     yield from (f"python {clause}" for clause in options.python or ())
     yield from (f"gpu {gpu.capability}" for gpu in options.gpus or ())
     if options.gpus == ():
-        yield from ["gpu none"]
+        yield "gpu none"
     yield from (f"host {path.name}" for path in options.hosts or ())
-    yield from (f"channel {c}" for c in options.channels or () if "://" not in c and "$" not in c)
+    for channel in options.channels or ():
+        if "://" not in channel and "$" not in channel:
+            yield f"channel {channel}"
     lists = ("trusted", "exclude_nodes", "no_binary", "only_binary", "all_releases", "only_final")
     for name in lists:
-        yield from (f"{name} {each}" for each in getattr(options, name) or ())
+        yield from (f"{name} {item}" for item in getattr(options, name) or ())
 
 
 def _placements(request: Request) -> Iterator[str]:
-    """The reserved places, other than the folders of the inputs themselves."""
+    """Yield the reserved places, other than the folders of the inputs themselves."""
     asked = {direct.url for direct in request.direct}
-    waiting = {each.url: each for each in reversed(request.reserved) if each.url not in asked}
+    waiting = {place.url: place for place in reversed(request.reserved) if place.url not in asked}
     for direct in waiting.values():
         folder = local_path(direct.url)
         if not (folder and os.path.realpath(folder / "pyproject.toml") in request.files):
@@ -86,16 +93,11 @@ def _placements(request: Request) -> Iterator[str]:
 
 
 def _local_needs(request: Request, places: Iterable[Direct]) -> Iterator[str]:
-    for direct in (each for each in places if not each.is_project):
-        folder = None if direct.is_git else local_path(direct.url)
+    for direct in places:
+        folder = None if direct.is_git or direct.is_project else local_path(direct.url)
         if folder and folder.is_dir():
             for line in tree_metadata(folder, request.edits).requires:
                 yield f"{direct.written} needs {line}"
-
-
-BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
-_LIST_NAME = re.compile(r"[\w./-]+\.(?:txt|in)\b")
-_OF_REQUIREMENTS = re.compile(r"(?i)req|dep")
 
 
 def folder_of(direct: Direct) -> Path | None:
@@ -106,20 +108,20 @@ def folder_of(direct: Direct) -> Path | None:
     return path / (direct.subdirectory or "")
 
 
-def requirement_files(folder: Path) -> list[Path]:
+def _requirement_files(folder: Path) -> list[Path]:
     """Return the lists of requirements that a project's build files name, and those include."""
     root = project_root(folder)
-    queue = [folder / name for name in BUILD_FILES]
+    queue = [folder / name for name in _BUILD_FILES]
     for path in queue:
         for name in _LIST_NAME.findall(_text(path)):
             listing = (path.parent / name.lstrip("/")).resolve()
             is_list = _OF_REQUIREMENTS.search(f"{path.name} {name}") or path.suffix == ".txt"
             if is_list and listing not in queue and is_inside(listing, root):
                 queue.append(listing)
-    return queue[len(BUILD_FILES) :]
+    return queue[len(_BUILD_FILES) :]
 
 
-def computed_needs(request: Request) -> Iterator[str]:
+def _computed_needs(request: Request) -> Iterator[str]:
     """Yield what can be read of the requirements of projects whose backend computes metadata."""
 
     def text_of(path: Path) -> str:
@@ -131,7 +133,7 @@ def computed_needs(request: Request) -> Iterator[str]:
             continue
         if direct.subdirectory or not tree_metadata(folder, request.edits).certain:
             lines = [*_declared(text_of(folder / "pyproject.toml")), *listed_requirements(folder)]
-            for path in requirement_files(folder):
+            for path in _requirement_files(folder):
                 lines += re.sub(r"(?m)(^|\s)#.*", "", text_of(path)).splitlines()
             for line in filter(None, map(str.strip, lines)):
                 yield f"{direct.written} lists {redact(line, values=False)}"
@@ -181,9 +183,9 @@ def _witnesses(request: Request) -> Iterator[Path]:
             projects.add(folder)
     for direct in (*request.direct, *request.reserved):
         if local := folder_of(direct):
-            yield from (local / name for name in BUILD_FILES)  # by way of any link
+            yield from (local / name for name in _BUILD_FILES)  # by way of any link
             projects.add(local.resolve())
     for folder in projects:
-        yield from (folder / name for name in BUILD_FILES)
-        yield from requirement_files(folder)
+        yield from (folder / name for name in _BUILD_FILES)
+        yield from _requirement_files(folder)
         yield from workspace_witnesses(folder)

@@ -1,4 +1,8 @@
-"""What the readers of input files hand on: requirement lines that are not yet understood."""
+"""What the readers of input files hand on: requirement lines that are not yet understood.
+
+`${NAME}` is as in pip. In the address of a source it stays a placeholder, and anywhere else it is
+filled in at once.
+"""
 
 from __future__ import annotations
 
@@ -23,10 +27,15 @@ HASH_OPTION = r"(?<! ) +--hash[= ]\S+"
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 """The names that an input may give the variables which activation sets."""
 _MOST = 20_000
+_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+_LOGIN_WITH_VARIABLE = re.compile(r"(?<=://)[^/\s]*\$\{[^/\s]*@")
+_VARIABLE_AS_PLACE = re.compile(r"(^|@ *|git\+)\$\{\w+\}")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Entry:
+    """One requirement as text, with where it stands and what it is there for."""
+
     text: str
     template: str = ""
     """The line as it was written, if `text` has its variables filled in."""
@@ -47,6 +56,8 @@ class Entry:
 
 @dataclass(slots=True)
 class Gathered:
+    """What has been read of some inputs so far, and how they are to be read."""
+
     files: Snapshot = field(default_factory=Snapshot)
     entries: list[Entry] = field(default_factory=list)
     settings: list[GivenOption] = field(default_factory=list)
@@ -122,18 +133,13 @@ class Layer(NamedTuple):
     on_machine: bool
 
 
-_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
-_LOGIN_WITH_VARIABLE = re.compile(r"(?<=://)[^/\s]*\$\{[^/\s]*@")
-_VARIABLE_AS_PLACE = re.compile(r"(^|@ *|git\+)\$\{\w+\}")
-
-
 def is_remote(place: str) -> bool:
     """Tell whether an option's value, with its placeholders filled, is on a server."""
     return place.startswith(("http://", "https://", "${"))
 
 
 def filled_entry(entry: Entry, gathered: Gathered) -> Entry | None:
-    """None for a line that a reading without secrets cannot understand."""
+    """Fill in the variables of a line. Returns None if that would take a secret."""
     if not _VARIABLE.search(entry.text):
         return entry
     if gathered.secrets:
@@ -151,7 +157,7 @@ def filled_entry(entry: Entry, gathered: Gathered) -> Entry | None:
 def filled_setting(
     setting: GivenOption, gathered: Gathered, *, is_include: bool
 ) -> GivenOption | None:
-    """None for an option that a reading without secrets has to pass over."""
+    """Fill in the variables of an option. Returns None if that would take a secret."""
     if not _VARIABLE.search(setting.value):
         return setting
     names_place = is_include or find_option(setting).field in (*PLACES, "torch_index", "vendors")
@@ -165,7 +171,7 @@ def filled_setting(
 
 
 def _is_address(text: str) -> bool:
-    """Where a variable would have to tell, one that is not set is taken for an address."""
+    """Tell whether a text is an address. A variable that is not set is taken for one."""
     if match := _VARIABLE_AS_PLACE.search(text):
         name = match[0].partition("${")[2].removesuffix("}")
         if "://" in os.environ.get(name, "://"):
@@ -175,13 +181,13 @@ def _is_address(text: str) -> bool:
 
 def _expanded(text: str, origin: str) -> str:
     try:
-        return (
-            expand(text) if "://" in text else _VARIABLE.sub(lambda match: expand(match[0]), text)
-        )
+        if "://" in text:
+            return expand(text)
+        return _VARIABLE.sub(lambda match: expand(match[0]), text)
     except UnsetVariable as error:
         raise bad_input_at(origin, f"{error}") from None
 
 
 def _blanked(text: str) -> str:
-    """With `0` for a variable that is not set, which fits into a name and into a version."""
+    """Fill in variables, with `0` for one that is not set: it fits a name and a version."""
     return _VARIABLE.sub(lambda match: expand(match[0]) if match[1] in os.environ else "0", text)

@@ -60,14 +60,16 @@ class Wanted:
 
     @property
     def name(self) -> str:
+        """The normalised name."""
         return self.requirement.name
 
     @property
     def is_bounded(self) -> bool:
+        """Whether it limits the version."""
         return bool(self.requirement.specifier)
 
     def with_bounds(self, bounds: str) -> Wanted:
-        """The line with other bounds, in pip's syntax. Its hashes no longer hold."""
+        """Return the line with other bounds, in pip's syntax. Its hashes no longer hold."""
         requirement = copy.copy(self.requirement)
         requirement.specifier = SpecifierSet(bounds)
         return replace(self, requirement=requirement, hashes=frozenset())
@@ -92,21 +94,25 @@ class CondaSpec:
 
     @property
     def is_bounded(self) -> bool:
+        """Whether it limits the version or the build."""
         return bool(self.version or self.build)
 
     def with_bounds(self, bounds: str) -> CondaSpec:
-        """The line with other bounds, in conda's syntax, and any build."""
+        """Return the line with other bounds, in conda's syntax, and any build."""
         return replace(self, version=bounds, build="", digest=None)
 
     @property
     def match_spec(self) -> str:
+        """The spec as conda's solver takes it, without its channel."""
         return " ".join(filter(None, [self.name, self.version or (self.build and "*"), self.build]))
 
     def __str__(self) -> str:
         """As people write it: pytorch=1.10, pytorch>=2, or pytorch=*=*cuda*."""
         version = self.version or (self.build and "*")
-        if re.fullmatch(r"[\w.+!]+\.\*" if not self.build else r"(==)?[\w.+!*]+", version):
-            version = f"={version.removeprefix('==') if self.build else version[:-2]}"
+        if self.build and re.fullmatch(r"(==)?[\w.+!*]+", version):
+            version = f"={version.removeprefix('==')}"
+        elif re.fullmatch(r"[\w.+!]+\.\*", version):
+            version = f"={version.removesuffix('.*')}"
         elif version[:1] not in "<>=!~":
             version = f" {version}"
         channel = f"{redact(self.channel, values=False)}::" if self.channel else ""
@@ -200,11 +206,12 @@ class Options:
     """Where each index, page of links and channel was named."""
 
     def source(self, url: str) -> Source:
-        known = (each for each in self.origins or () if each.url == url)
+        """Return the source at an address, with where it was named."""
+        known = (source for source in self.origins or () if source.url == url)
         return next(known, Source(url, "named in a line", scope="project"))
 
     def over(self, weaker: Options) -> Options:
-        """These options, with the gaps filled from others. Sources and trust add up."""
+        """Return these options, with the gaps filled from others. Sources and trust add up."""
         if self.gpus is not None or self.hosts is not None:
             weaker = replace(weaker, gpus=None, hosts=None)
         if self.hosts is not None:  # a profile says more about its machine than the file can
@@ -212,17 +219,21 @@ class Options:
         if self.exclude_newer:
             weaker = replace(weaker, minimum_age=None)
         merged = {}
-        for name in (each.name for each in fields(self)):
-            own, other = getattr(self, name), getattr(weaker, name)
-            if own is None or other is None:
-                merged[name] = other if own is None else own
-            else:
-                merged[name] = own + other if name in _ADDING_UP else own
+        for option in fields(self):
+            own = getattr(self, option.name)
+            other = getattr(weaker, option.name)
+            if own is None:
+                own = other
+            elif other is not None and option.name in _ADDING_UP:
+                own += other
+            merged[option.name] = own
         return Options(**merged)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
+    """All that some inputs ask for, with their options."""
+
     wanted: tuple[Wanted, ...]
     constraints: tuple[Wanted, ...] = ()
     overrides: tuple[Wanted, ...] = ()
@@ -286,39 +297,42 @@ class Request:
     @property
     def lines(self) -> list[str]:
         """The requirements in a form that order, spacing and comments do not change."""
-        placed = {f"{each.name} @ {each}" if each.name else str(each) for each in self.direct}
+        placed = {
+            f"{direct.name} @ {direct}" if direct.name else str(direct) for direct in self.direct
+        }
         return sorted(self._named() | placed)
 
     def names_by_part(self) -> dict[str, tuple[str, ...]]:
-        """For each part, the packages that it asks for beyond those that are always asked for."""
-        lines: list[Wanted | Direct] = [*(e for e in self.wanted if not e.implied), *self.direct]
+        """Return the packages that each part asks for beyond those that are always asked for."""
+        asked = [wanted for wanted in self.wanted if not wanted.implied]
+        lines: list[Wanted | Direct] = [*asked, *self.direct]
 
         def names(part: str) -> set[str]:
-            return {each.name for each in lines if each.name and each.part == part}
+            return {line.name for line in lines if line.name and line.part == part}
 
         return {part: tuple(sorted(names(part) - names(""))) for part in self.parts}
 
     def _named(self) -> set[str]:
-        wheels = {str(each) for each in (*self.wanted, self.cuda) if each and not each.implied}
+        wheels = {str(line) for line in (*self.wanted, self.cuda) if line and not line.implied}
         conda = {f"conda:{spec}" for spec in self.conda if not spec.implied}
         return wheels | conda | ({"nvcc"} if self.nvcc else set())
 
     def digest(self) -> str:
-        """A hash of the request's meaning, apart from the machine and the mirror."""
+        """Return a hash of the request's meaning, apart from the machine and the mirror."""
         parts = sorted(self._named() | set(map(str, self.direct)))
-        parts += sorted({f"constraint {each}" for each in self.constraints if not each.implied})
-        parts += sorted({f"override {each}" for each in self.overrides})
-        parts += sorted({f"hash {h}" for each in self.wanted for h in each.hashes})
+        parts += sorted({f"constraint {line}" for line in self.constraints if not line.implied})
+        parts += sorted({f"override {line}" for line in self.overrides})
+        parts += sorted({f"hash {digest}" for line in self.wanted for digest in line.hashes})
         parts += [f"variable {name}={value}" for name, value in self.variables]
         selected: list[Wanted | CondaSpec] = [*self.wanted, *self.conda]
         parts += sorted(
-            f"{e} on {sorted(e.platforms)}"
-            for e in selected
-            if e.platforms is not None and not e.implied
+            f"{line} on {sorted(line.platforms)}"
+            for line in selected
+            if line.platforms is not None and not line.implied
         )
         in_parts: list[Wanted | Direct] = [*self.wanted, *self.direct]
-        parts += sorted({f"{each} in {each.part}" for each in in_parts if self.parts})
-        parts += [f"{each} {each in self.default_parts}" for each in self.parts]
+        parts += sorted({f"{line} in {line.part}" for line in in_parts if self.parts})
+        parts += [f"{part} {part in self.default_parts}" for part in self.parts]
         if self.options.pre:
             parts.append("pre")
         if self.options.minimum_age:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 from cudalock.cuda.target import MACHINES
 from cudalock.cuda.values import Glibc
@@ -41,21 +42,28 @@ class GivenOption:
 
     @property
     def name(self) -> str:
+        """What it is called where it was given."""
         return f"{self.tool}'s {self.key}" if self.tool else self.flag
 
     def as_source(self, url: str) -> Source:
+        """Return the source that it names, with where that was named."""
         scope: Scope = "project" if self.origin else "flag"
-        scope = "machine" if self.on_machine else scope
+        if self.on_machine:
+            scope = "machine"
         return Source(url, self.key or self.flag, self.tool, self.origin, scope, self.login_from)
 
 
 @dataclass(frozen=True, slots=True)
 class Option:
+    """One option: the field of Options that it sets, its help, and how its value is read."""
+
     field: str
     help: str
     metavar: str | None = None
     """None for a switch."""
-    parse: Callable[[str, Path], Any] = lambda text, folder: True
+    parse: Callable[[str], Any] = str
+    locate: Callable[[str, Path], Any] | None = None
+    """Takes the place of `parse` for a value that may be a path, and gets the folder too."""
     repeats: bool = False
     hint: str = ""
 
@@ -76,15 +84,11 @@ OPTIONS = {
         "hosts",
         "A profile from `cudalock host --save`.",
         "FILE",
-        lambda text, folder: folder / os.path.expanduser(text),
+        locate=lambda text, folder: folder / os.path.expanduser(text),
         repeats=True,
     ),
     "--exclude-nodes": Option(
-        "exclude_nodes",
-        "Nodes of that profile to leave out.",
-        "LIST",
-        lambda text, _: text,
-        repeats=True,
+        "exclude_nodes", "Nodes of that profile to leave out.", "LIST", repeats=True
     ),
     "--python": Option(
         "python", "The environment's Python, such as 3.12.", "VERSION", values.parse_python
@@ -92,22 +96,22 @@ OPTIONS = {
     "--platform": Option(
         "platform", f"One of {', '.join(MACHINES)}.", "NAME", values.parse_platform
     ),
-    "--glibc": Option(
-        "glibc", "The oldest glibc to run on.", "VERSION", lambda text, _: Glibc.parse(text)
+    "--glibc": Option("glibc", "The oldest glibc to run on.", "VERSION", Glibc.parse),
+    "--index-url": Option(
+        "index_url", "The package index.", "URL", locate=values.parse_existing_place
     ),
-    "--index-url": Option("index_url", "The package index.", "URL", values.parse_existing_place),
     "--extra-index-url": Option(
         "extra_index_urls",
         "An index to ask first.",
         "URL",
-        values.parse_existing_place,
+        locate=values.parse_existing_place,
         repeats=True,
     ),
     "--find-links": Option(
         "find_links",
         "A folder or page of wheels.",
         "PLACE",
-        values.parse_existing_place,
+        locate=values.parse_existing_place,
         repeats=True,
     ),
     "--no-index": Option("no_index", "Use --find-links only."),
@@ -115,13 +119,13 @@ OPTIONS = {
         "torch_index",
         "A mirror of PyTorch's own indexes, or `off`.",
         "URL|off",
-        values.parse_mirror,
+        locate=values.parse_mirror,
     ),
     "--vendors": Option(
         "vendors",
         "A mirror of makers' own hosts, with prebuilt extensions and old compilers, or `off`.",
         "URL|off",
-        values.parse_mirror,
+        locate=values.parse_mirror,
     ),
     "--from": Option(
         "ecosystem",
@@ -133,7 +137,7 @@ OPTIONS = {
         "channels",
         "A conda channel, by name, URL or folder. Flags replace the input's channels.",
         "CHANNEL",
-        values.parse_channel,
+        locate=values.parse_channel,
         repeats=True,
     ),
     "--exclude-newer": Option(
@@ -143,17 +147,17 @@ OPTIONS = {
         "as_of",
         "Prefer the releases and the Python of this day.",
         "DATE",
-        lambda text, _: date.fromisoformat(text),
+        date.fromisoformat,
         hint="write it as 2021-05-25",
     ),
     "--project": Option(
         "project", "Lock a pyproject.toml's own package, and all of its groups and extras."
     ),
     "--extra": Option(
-        "extras", "An extra of a pyproject.toml.", "NAME", values.parse_name, repeats=True
+        "extras", "An extra of a pyproject.toml.", "NAME", canonicalize_name, repeats=True
     ),
     "--group": Option(
-        "groups", "One of its dependency groups.", "NAME", values.parse_name, repeats=True
+        "groups", "One of its dependency groups.", "NAME", canonicalize_name, repeats=True
     ),
     "--relax": Option("relax", "If the pins cannot run here, make the smallest change that does."),
     "--no-binary": Option(
@@ -174,11 +178,7 @@ OPTIONS = {
     ),
     "--offline": Option("offline", "Use only the cache and local files."),
     "--trust": Option(
-        "trusted",
-        "Waive the fit check for a package.",
-        "NAME",
-        values.parse_name,
-        repeats=True,
+        "trusted", "Waive the fit check for a package.", "NAME", canonicalize_name, repeats=True
     ),
 }
 SHORT_FLAGS = {"-i": "--index-url", "-f": "--find-links"}
@@ -190,19 +190,22 @@ _IN_FILES = {
 }
 # Only other tools' settings lead to these.
 _IN_SETTINGS = {
-    "--later-index-url": Option("later_index_urls", "", "URL", values.parse_place, repeats=True),
+    "--later-index-url": Option(
+        "later_index_urls", "", "URL", locate=values.parse_place, repeats=True
+    ),
     "--exclude-newer-package": Option(
         "exclude_newer_by_name", "", "NAME=DATE", values.parse_named_cutoff, repeats=True
     ),
-    "--keyring-provider": Option("keyring", "", "NAME", values.parse_text),
-    "--cert": Option("cert", "", "FILE", values.parse_text),
-    "--client-cert": Option("client_cert", "", "FILE", values.parse_text),
-    "--proxy": Option("proxy", "", "URL", values.parse_text),
+    "--keyring-provider": Option("keyring", "", "NAME"),
+    "--cert": Option("cert", "", "FILE"),
+    "--client-cert": Option("client_cert", "", "FILE"),
+    "--proxy": Option("proxy", "", "URL"),
     "--timeout": Option("timeout", "", "SECONDS", values.parse_seconds),
 }
 
 
 def find_option(setting: GivenOption) -> Option:
+    """Return the option that is meant, if it may be given in that place."""
     flag = SHORT_FLAGS.get(setting.flag, setting.flag)
     known = OPTIONS | _IN_FILES | (_IN_SETTINGS if setting.tool else {})
     if flag == "--send-to" and setting.origin:
@@ -246,21 +249,24 @@ def parse_options(settings: Iterable[GivenOption]) -> Options:
 
 
 def _value(option: Option, setting: GivenOption) -> Any:
-    if option.metavar and not setting.value.strip():
+    if not option.metavar:
+        if setting.value:
+            raise bad_input_at(setting.origin, f"{setting.name} takes no value")
+        return True
+    text = setting.value.strip()
+    if not text:
         raise bad_input_at(setting.origin, f"{setting.name} needs a value")
-    if not option.metavar and setting.value:
-        raise bad_input_at(setting.origin, f"{setting.name} takes no value")
     # A machine's folder may be unmounted, which matters only once it is asked for a package.
-    parse = values.parse_place if setting.on_machine and option.field in PLACES else option.parse
+    locate = values.parse_place if setting.on_machine and option.field in PLACES else option.locate
     try:
-        return parse(setting.value.strip(), setting.folder)
+        return locate(text, setting.folder) if locate else option.parse(text)
     except ValueError as error:
         hint = "correct it, or pass --isolated" if setting.on_machine else option.hint
         raise bad_input_at(setting.origin, f"{setting.name}: {error}", hint) from None
 
 
 def parse_flags(words: Sequence[str]) -> Options:
-    """From the words of a command line, such as `--gpu`, `A100` and `--relax`."""
+    """Parse the words of a command line, such as `--gpu`, `A100` and `--relax`."""
     settings: list[GivenOption] = []
     for word in words:
         if word.startswith("-") or not settings:
@@ -272,7 +278,7 @@ def parse_flags(words: Sequence[str]) -> Options:
 
 
 def lasting_flags(flags: Options) -> tuple[str, ...]:
-    """Those that change what the input means, and so are kept in the lock."""
+    """Return the flags that change what the input means, and so are kept in the lock."""
     words = [f"--extra={name}" for name in sorted(flags.extras or ())]
     words += [f"--group={name}" for name in sorted(flags.groups or ())]
     if flags.ecosystem:

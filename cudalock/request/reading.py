@@ -7,19 +7,24 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from cudalock.core.findings import BadInput, Finding
+from cudalock.core.findings import BadInput, Finding, bad_input
 from cudalock.cuda.conda import is_native
 from cudalock.files.containment import project_root
 from cudalock.files.snapshot import Snapshot
 from cudalock.index.files import local_path
 from cudalock.index.sources import Source
-from cudalock.request.conda_specs import as_wheel_entry, parse_conda_spec, pep_440, translate
+from cudalock.request.conda_specs import (
+    as_wheel_entry,
+    parse_conda_spec,
+    pep_440,
+    translate_old_channels,
+)
 from cudalock.request.entries import Entry, Gathered, filled_entry
 from cudalock.request.files import gather
 from cudalock.request.formats.pyproject import reserved_places
@@ -28,11 +33,12 @@ from cudalock.request.model import CondaSpec, Direct, Options, Request, Wanted, 
 from cudalock.request.options import GivenOption, parse_options
 from cudalock.request.requirements import (
     CUDA_NAMES,
-    in_pips_words,
     parse_direct,
     parse_wanted,
+    pep_440_of,
     python_bounds,
-    thaw,
+    read_as,
+    without_frozen_paths,
 )
 from cudalock.request.settings.uv import python_version
 from cudalock.request.values import parse_python
@@ -41,29 +47,11 @@ from cudalock.request.values import parse_python
 _FOR_READING = ("extras", "groups", "project", "isolated")
 # The other two are conda's old ways to get nvcc: one downloads a toolkit, one wraps the system's.
 _COMPILER = re.compile(r"(?i)(?:\S+::)?(?:nvcc|cudatoolkit-dev|nvcc_linux-64) *((?:[=<>!~].*)?)")
+_COMPAT = re.compile(r"(?i)cuda[-_]compat *([=<>].*)?")
 
 
 class EmptyInput(BadInput):
     """The inputs ask for no package."""
-
-
-@dataclass(slots=True)
-class _Parts:
-    wanted: list[Wanted] = field(default_factory=list)
-    constraints: list[Wanted] = field(default_factory=list)
-    overrides: list[Wanted] = field(default_factory=list)
-    cuda: list[Wanted] = field(default_factory=list)
-    conda: list[CondaSpec] = field(default_factory=list)
-    direct: list[Direct] = field(default_factory=list)
-    reserved: list[Direct] = field(default_factory=list)
-    members: list[Direct] = field(default_factory=list)
-    ties: list[Wanted] = field(default_factory=list)
-    excluded: set[str] = field(default_factory=set)
-    pythons: list[tuple[SpecifierSet, frozenset[str]]] = field(default_factory=list)
-    origins: list[Source] = field(default_factory=list)
-    nvcc: bool = False
-    settings: list[GivenOption] = field(default_factory=list)
-    notes: list[Finding] = field(default_factory=list)
 
 
 def read_request(
@@ -75,7 +63,7 @@ def read_request(
     fetch: Callable[[str, str], str] | None = None,
     files: Snapshot | None = None,
 ) -> Request:
-    """What some input files ask for, without any tool's settings. `Gathered` explains the modes.
+    """Read some input files, without any tool's settings. `Gathered` explains the modes.
 
     `project` is the lock's folder, for paths that come from a lock and not from the user.
     """
@@ -107,9 +95,9 @@ def read_request(
         if any(getattr(chosen, name) != getattr(flags, name) for name in _FOR_READING):
             gathered = gathered_for(chosen)
         _check_offered(gathered)
-        request = understand(gathered, flags)
+        request = to_request(gathered, flags)
     if series := python_version(paths[0].parent):
-        request = replace(request, preferred_python=parse_python(series.value, Path()))
+        request = replace(request, preferred_python=parse_python(series.value))
     may_be_empty = all(map(is_script, paths)) or request.parts
     if not (request.lines or request.unread or may_be_empty):
         names = ", ".join(map(str, paths))
@@ -118,39 +106,39 @@ def read_request(
     return request
 
 
-def understand(gathered: Gathered, flags: Options) -> Request:
-    """Turn gathered lines and options into a request."""
+def to_request(gathered: Gathered, flags: Options) -> Request:
+    """Parse gathered lines and options into a request."""
     given = flags.over(parse_options(gathered.settings))
-    entries, changes = thaw(gathered.entries)
-    entries, translated = translate(entries, given, flags)
-    changes += translated
-    parts = _Parts(settings=list(gathered.settings))
+    entries, of_paths = without_frozen_paths(gathered.entries)
+    entries, of_channels = translate_old_channels(entries, given, flags)
+    lines = _Lines(flags, given.ecosystem, settings=list(gathered.settings))
     for entry in entries:
-        _add(entry, parts, flags, given.ecosystem)
-    _add_local_sources(parts, gathered)
-    options = flags.over(parse_options(parts.settings))
-    conda, notes = _place_channels(parts.conda, flags)
+        lines.add(entry)
+    lines.add_local_sources(gathered)
+    options = flags.over(parse_options(lines.settings))
+    conda, of_flags = _without_replaced_channels(lines.conda, flags)
+    notes = dict.fromkeys([*gathered.notes, *of_paths, *of_channels, *lines.notes, *of_flags])
     return Request(
-        wanted=tuple(each for each in parts.wanted if each.requirement.name not in parts.excluded),
-        constraints=tuple(parts.constraints),
-        overrides=tuple(parts.overrides),
-        cuda=_merged(parts.cuda),
-        conda=conda,
-        direct=tuple(parts.direct),
-        reserved=tuple(dict.fromkeys(parts.reserved)),
-        members=tuple({each.name: each for each in reversed(parts.members)}.values()),
-        ties=tuple(parts.ties),
-        excluded=frozenset(parts.excluded),
-        pythons=() if flags.python else tuple(parts.pythons),
+        wanted=tuple(wanted for wanted in lines.wanted if wanted.name not in lines.excluded),
+        constraints=tuple(lines.constraints),
+        overrides=tuple(lines.overrides),
+        cuda=_merged(lines.cuda),
+        conda=tuple(conda),
+        direct=tuple(lines.direct),
+        reserved=tuple(dict.fromkeys(lines.reserved)),
+        members=tuple({member.name: member for member in reversed(lines.members)}.values()),
+        ties=tuple(lines.ties),
+        excluded=frozenset(lines.excluded),
+        pythons=() if flags.python else tuple(lines.pythons),
         adds_configured_channels=gathered.adds_configured_channels and not flags.channels,
         name=gathered.name,
         parts=tuple(sorted(gathered.parts)),
         default_parts=tuple(sorted(part for part in gathered.parts if gathered.parts[part])),
-        nvcc=parts.nvcc,
+        nvcc=lines.nvcc,
         variables=tuple(sorted(gathered.variables.items())),
         platforms=tuple(gathered.platforms),
-        notes=(*dict.fromkeys([*gathered.notes, *changes, *parts.notes]), *notes),
-        options=options.over(Options(origins=tuple(parts.origins))),
+        notes=tuple(notes),
+        options=options.over(Options(origins=tuple(lines.origins))),
         files=frozenset(real for real, _ in gathered.seen),
         paths=tuple(dict.fromkeys(gathered.paths)),
         has_variables=gathered.has_variables,
@@ -179,111 +167,144 @@ def _without_quoting(foreign_files: Collection[str]) -> Iterator[None]:
 
 
 def _check_offered(gathered: Gathered) -> None:
-    asked = [*(f"--extra {e}" for e in gathered.extras), *(f"--group {g}" for g in gathered.groups)]
+    asked = [f"--extra {name}" for name in gathered.extras]
+    asked += [f"--group {name}" for name in gathered.groups]
     if unknown := next((flag for flag in asked if flag not in gathered.offered), None):
         known = ", ".join(sorted(gathered.offered))
-        raise bad_input_at(unknown, "no input has one of that name", known and f"there are {known}")
+        raise bad_input(f"{unknown}: no input has one of that name", known and f"there are {known}")
 
 
-def _add(entry: Entry, parts: _Parts, flags: Options, ecosystem: str | None) -> None:
-    if entry.index:
-        parts.origins += parse_options([entry.index]).origins or ()
-    direct = parse_direct(entry) if entry.syntax == "wheels" else None
-    if direct and entry.role == "wanted":
-        parts.direct.append(direct)
-    elif direct and entry.role == "member":
-        parts.members.append(direct)
-    elif direct and direct.name:
-        parts.reserved.append(direct)
-    elif direct:
-        message = "a path or URL needs a name here"
-        raise bad_input_at(entry.origin, message, "write NAME @ URL")
-    elif entry.role == "reserved":
-        parts.ties.append(parse_wanted(entry))
-    elif entry.role == "override":
-        parts.overrides.append(parse_wanted(entry))
-    elif entry.role == "excluded":
-        parts.excluded.add(parse_wanted(entry).requirement.name)
-    elif match := _COMPILER.fullmatch(entry.text):
-        _add_compiler(match[1], entry, parts)
-    elif re.fullmatch(r"(?i)cuda[-_]compat *([=<>].*)?", entry.text) and entry.role == "wanted":
-        parts.conda.append(parse_conda_spec(replace(entry, text=entry.text.replace("_", "-"))))
-    elif (entry.syntax if entry.fixed else ecosystem or entry.syntax) == "conda":
-        _add_conda(parse_conda_spec(entry), entry, parts, flags)
-    elif entry.syntax == "wheels":
-        _add_wheel(in_pips_words(entry, parts.notes), parts)
-    elif is_native((spec := parse_conda_spec(entry)).name):
-        parts.conda.append(spec)
-    else:
-        _add_wheel(as_wheel_entry(spec, entry), parts)
+class _Lines:
+    """Parses entries, and sorts them by kind. The lists are those of `Request`."""
 
+    def __init__(self, flags: Options, ecosystem: str | None, settings: list[GivenOption]) -> None:
+        self._flags = flags
+        self._ecosystem = ecosystem
+        self.settings = settings
+        self.wanted: list[Wanted] = []
+        self.constraints: list[Wanted] = []
+        self.overrides: list[Wanted] = []
+        self.cuda: list[Wanted] = []
+        self.conda: list[CondaSpec] = []
+        self.direct: list[Direct] = []
+        self.reserved: list[Direct] = []
+        self.members: list[Direct] = []
+        self.ties: list[Wanted] = []
+        self.excluded: set[str] = set()
+        self.pythons: list[tuple[SpecifierSet, frozenset[str]]] = []
+        self.origins: list[Source] = []
+        self.notes: list[Finding] = []
+        self.nvcc = False
 
-def _add_local_sources(parts: _Parts, gathered: Gathered) -> None:
-    """Each local project may say where its own requirements come from, and so on down."""
-    seen = set()
-    queue = [*parts.direct, *parts.reserved]
-    for direct in queue:
-        path = None if direct.is_git else local_path(direct.url)
-        if path is None or (path, direct.extras) in seen:
-            continue
-        seen.add((path, direct.extras))
-        known = len(parts.reserved)
-        for entry in reserved_places(path, direct.extras, gathered):
-            gathered.count(entry.origin)
-            if filled := filled_entry(entry, gathered):
-                _add(filled, parts, Options(), None)
-        queue += parts.reserved[known:]
+    def add(self, entry: Entry) -> None:
+        if entry.index:
+            self.origins += parse_options([entry.index]).origins or ()
+        if entry.syntax == "wheels" and (direct := parse_direct(entry)):
+            self._add_direct(direct, entry)
+        elif entry.role == "reserved":
+            self.ties.append(parse_wanted(entry))
+        elif entry.role == "override":
+            self.overrides.append(parse_wanted(entry))
+        elif entry.role == "excluded":
+            self.excluded.add(parse_wanted(entry).name)
+        elif match := _COMPILER.fullmatch(entry.text):
+            self._add_compiler(match[1], entry)
+        elif _COMPAT.fullmatch(entry.text) and entry.role == "wanted":
+            self.conda.append(parse_conda_spec(replace(entry, text=entry.text.replace("_", "-"))))
+        else:
+            self._add_package(entry)
 
+    def add_local_sources(self, gathered: Gathered) -> None:
+        """Add where each local project says that its requirements come from, and so on down."""
+        seen = set()
+        queue = [*self.direct, *self.reserved]
+        for direct in queue:
+            path = None if direct.is_git else local_path(direct.url)
+            if path is None or (path, direct.extras) in seen:
+                continue
+            seen.add((path, direct.extras))
+            known = len(self.reserved)
+            for entry in reserved_places(path, direct.extras, gathered):
+                gathered.count(entry.origin)
+                if filled := filled_entry(entry, gathered):
+                    self.add(filled)
+            queue += self.reserved[known:]
 
-def _add_compiler(bounds: str, entry: Entry, parts: _Parts) -> None:
-    parts.nvcc = True
-    if bounds := re.sub(r"(?<=[0-9*])=[^=]*$", "", bounds):  # without a build string
-        parts.cuda.append(parse_wanted(replace(entry, text=f"cuda{bounds}")))
+    def _add_direct(self, direct: Direct, entry: Entry) -> None:
+        if entry.role == "wanted":
+            self.direct.append(direct)
+        elif entry.role == "member":
+            self.members.append(direct)
+        elif direct.name:
+            self.reserved.append(direct)
+        else:
+            raise bad_input_at(entry.origin, "a path or URL needs a name here", "write NAME @ URL")
 
+    def _add_compiler(self, bounds: str, entry: Entry) -> None:
+        self.nvcc = True
+        if bounds := re.sub(r"(?<=[0-9*])=[^=]*$", "", bounds):  # without a build string
+            self.cuda.append(parse_wanted(replace(entry, text=f"cuda{bounds}")))
 
-def _add_conda(spec: CondaSpec, entry: Entry, parts: _Parts, flags: Options) -> None:
-    if entry.role == "constraint":
-        raise bad_input_at(entry.origin, "a constraints file cannot hold conda packages")
-    if spec.name == "python" and ("|" not in spec.version or flags.python):
-        _set_python("" if flags.python else pep_440(spec.version), entry, parts)
-        if flags.python or not (spec.build or spec.channel):
-            spec = CondaSpec("python", origin=spec.origin)  # the options hold its version
-    parts.conda.append(spec)
+    def _add_package(self, entry: Entry) -> None:
+        """Add a package to its ecosystem, which `--from` may choose against the line's syntax."""
+        ecosystem = entry.syntax if entry.fixed else self._ecosystem or entry.syntax
+        if ecosystem == "conda":
+            self._add_conda(parse_conda_spec(entry), entry)
+        elif entry.syntax == "wheels":
+            if standard := pep_440_of(entry.text):
+                self.notes.append(read_as(entry.text, [standard]))
+            self._add_wheel(replace(entry, text=standard or entry.text))
+        elif is_native((spec := parse_conda_spec(entry)).name):
+            self.conda.append(spec)
+        else:
+            self._add_wheel(as_wheel_entry(spec, entry))
 
+    def _add_conda(self, spec: CondaSpec, entry: Entry) -> None:
+        if entry.role == "constraint":
+            raise bad_input_at(entry.origin, "a constraints file cannot hold conda packages")
+        any_python = CondaSpec("python", origin=spec.origin)  # the options then hold its version
+        if spec.name == "python" and self._flags.python:
+            spec = any_python
+        elif spec.name == "python" and "|" not in spec.version:
+            self._add_python(pep_440(spec.version), entry)
+            if not (spec.build or spec.channel):
+                spec = any_python
+        self.conda.append(spec)
 
-def _add_wheel(entry: Entry, parts: _Parts) -> None:
-    if (bounds := python_bounds(entry.text)) is not None:
-        _set_python(bounds, entry, parts)
-    elif (wanted := parse_wanted(entry)).requirement.name in CUDA_NAMES:
-        parts.cuda.append(wanted)
-    else:
-        (parts.constraints if entry.role == "constraint" else parts.wanted).append(wanted)
+    def _add_wheel(self, entry: Entry) -> None:
+        if (bounds := python_bounds(entry.text)) is not None:
+            self._add_python(bounds, entry)
+        elif (wanted := parse_wanted(entry)).name in CUDA_NAMES:
+            self.cuda.append(wanted)
+        elif entry.role == "constraint":
+            self.constraints.append(wanted)
+        else:
+            self.wanted.append(wanted)
 
-
-def _set_python(bounds: str, entry: Entry, parts: _Parts) -> None:
-    if not bounds:
-        return
-    setting = GivenOption("--python", bounds, entry.origin, entry.folder)
-    if entry.platforms is not None:
-        parts.pythons.append((parse_options([setting]).python or SpecifierSet(), entry.platforms))
-    else:
-        parts.settings.append(setting)
+    def _add_python(self, bounds: str, entry: Entry) -> None:
+        if not bounds:
+            return
+        setting = GivenOption("--python", bounds, entry.origin, entry.folder)
+        if entry.platforms is None:
+            self.settings.append(setting)
+        else:
+            python = parse_options([setting]).python or SpecifierSet()
+            self.pythons.append((python, entry.platforms))
 
 
 def _merged(lines: Sequence[Wanted]) -> Wanted | None:
-    bounds = ",".join(str(clause) for each in lines for clause in each.requirement.specifier)
+    bounds = ",".join(str(clause) for line in lines for clause in line.requirement.specifier)
     return replace(lines[0], requirement=Requirement(f"cuda{bounds}")) if lines else None
 
 
-def _place_channels(
-    specs: Sequence[CondaSpec], flags: Options
-) -> tuple[tuple[CondaSpec, ...], tuple[Finding, ...]]:
-    """Apply the flags' channels to a request.
-
-    `--channel` replaces all of the input's channels, also those in `channel::name`.
-    """
-    gone = [s for s in specs if flags.channels and s.channel and s.channel not in flags.channels]
+def _without_replaced_channels(
+    specs: list[CondaSpec], flags: Options
+) -> tuple[list[CondaSpec], list[Finding]]:
+    """Apply `--channel`, which replaces the input's channels also in `channel::name`."""
+    gone = [spec for spec in specs if spec.channel and spec.channel not in (flags.channels or ())]
+    if not (flags.channels and gone):
+        return specs, []
     listed = ", ".join(map(str, gone))
     message = f"--channel replaces the channels that the input names\nalso in {listed}"
-    notes = (Finding("input-changed", "note", message),) if gone else ()
-    return tuple(replace(s, channel=None) if s in gone else s for s in specs), notes
+    kept = [replace(spec, channel=None) if spec in gone else spec for spec in specs]
+    return kept, [Finding("input-changed", "note", message)]

@@ -1,4 +1,4 @@
-"""Which variables an input would send to which servers."""
+"""Which variables an input would send to which servers, and whether the user allows that."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ from cudalock.system import places
 
 _USUAL_PORTS = {"http": 80, "https": 443, "ssh": 22}
 _HOST_FROM_VARIABLE = re.compile(r"\$\{\w+\}(:([0-9]+|\$\{\w+\}))?")
+_SEND_TO = "CUDALOCK_SEND_TO"
+_MIRROR_VARIABLES = ("CUDALOCK_TORCH_INDEX", "CUDALOCK_VENDORS")
 
 
 class Sending(NamedTuple):
@@ -40,7 +42,7 @@ class Sending(NamedTuple):
 
 
 def written_addresses(request: Request) -> list[str]:
-    """Every remote address in a request, as it was written."""
+    """Return every remote address in a request, as it was written."""
     urls = [source.url for source in request.options.origins or ()]
     urls += [spec.channel for spec in request.conda if spec.channel]
     urls += [direct.url for direct in (*request.direct, *request.reserved)]
@@ -50,7 +52,7 @@ def written_addresses(request: Request) -> list[str]:
 
 
 def variables_sent(addresses: Iterable[str], servers: Collection[str]) -> set[str]:
-    """As the lock's key `sends` lists them. Addresses on other servers do not count."""
+    """List the variables that go to some servers, as the lock's key `sends` does."""
     return {
         f"{name} to {server_of(url)}"
         for url in addresses
@@ -136,10 +138,6 @@ def _is_remote(url: str) -> bool:
     return bool(server_of(url)) and not url.startswith("file:")
 
 
-_VARIABLE = "CUDALOCK_SEND_TO"
-_MIRROR_VARIABLES = ("CUDALOCK_TORCH_INDEX", "CUDALOCK_VENDORS")
-
-
 class UnconfirmedHost(BadInput):
     """A variable would go to a host that only the project names."""
 
@@ -174,8 +172,8 @@ class Consent:
 def _is_named(sending: Sending, options: Options) -> bool:
     """Tell whether a flag or a setting of this machine names the host."""
     host = host_of(sending.address)
-    given = ",".join([*(options.send_to or ()), os.environ.get(_VARIABLE, "")])
-    allowed = {parse_host(text, Path()) for text in re.findall(r"[^\s,]+", given)}
+    given = ",".join([*(options.send_to or ()), os.environ.get(_SEND_TO, "")])
+    allowed = {parse_host(text) for text in re.findall(r"[^\s,]+", given)}
     allowed.update(hosts_in(_own_addresses(options, for_login=sending.is_login)))
     return not allowed.isdisjoint([host, host.rpartition(":")[0], sending.host.lower()])
 
@@ -206,7 +204,7 @@ def _refusal(sendings: list[Sending]) -> Finding:
     hosts = list(dict.fromkeys(sending.host for sending in sendings))
     lines = [*map(_describe, sendings), "only the project names that host, so nothing was sent"]
     flags = " ".join(f"--send-to {shlex.quote(host)}" for host in hosts)
-    fix = f"if you trust it, pass {flags}\nor set {_VARIABLE}={shlex.quote(','.join(hosts))}"
+    fix = f"if you trust it, pass {flags}\nor set {_SEND_TO}={shlex.quote(','.join(hosts))}"
     return Finding("unconfirmed-host", "error", "\n".join(lines), fix)
 
 

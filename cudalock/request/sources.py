@@ -7,7 +7,7 @@ uv.toml, uv's files on this machine, and pip's settings. docs/reference/sources.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -23,7 +23,7 @@ from cudalock.request.entries import Gathered, Layer
 from cudalock.request.files import gather_settings
 from cudalock.request.model import Options, Request
 from cudalock.request.options import PLACES, GivenOption, find_option
-from cudalock.request.reading import read_request, understand
+from cudalock.request.reading import read_request, to_request
 from cudalock.request.sent_variables import Consent, sendings_in, sendings_to
 from cudalock.request.settings.pip import pip_settings
 from cudalock.request.settings.uv import uv_files, uv_variables
@@ -35,6 +35,8 @@ _ONLY_FOR_THE_NETWORK = ("keyring", "cert", "client_cert", "proxy", "timeout")
 
 @dataclass(frozen=True, slots=True)
 class Configured:
+    """A request, and what the tools' settings did to it."""
+
     request: Request
     """With the settings applied."""
     settings: Sequence[GivenOption]
@@ -72,19 +74,20 @@ def read_configured(
     for layer in layers:
         gathered = Gathered(fetch=fetch if layer.on_machine else fetch_for_project)
         gather_settings(layer.items, gathered)
-        tools.append(understand(gathered, Options()))
+        tools.append(to_request(gathered, Options()))
         if not layer.on_machine:
             of_project.append(tools[-1])
-    options, notes = _merged(request.options, [each.options for each in tools])
-    notes += [note for each in tools for note in each.notes]
-    request = replace(
-        request,
-        options=options,
-        constraints=(*request.constraints, *(c for each in tools for c in each.constraints)),
-        overrides=(*request.overrides, *(o for each in tools for o in each.overrides)),
-        reserved=(*request.reserved, *(r for each in tools for r in each.reserved)),
-        excluded=request.excluded.union(*(each.excluded for each in tools)),
-    )
+    options, notes = _merged(request.options, [tool.options for tool in tools])
+    request = replace(request, options=options)
+    for tool in tools:
+        notes += tool.notes
+        request = replace(
+            request,
+            constraints=request.constraints + tool.constraints,
+            overrides=request.overrides + tool.overrides,
+            reserved=request.reserved + tool.reserved,
+            excluded=request.excluded | tool.excluded,
+        )
     if not options.offline:
         used = sources_of(options)
         consent.check(sending for part in of_project for sending in sendings_in(part, used))
@@ -98,18 +101,23 @@ def configured_options(options: Options, folder: Path, read: Iterable[str] = ())
     for layer in _layers(folder, options, set(read)):
         gathered = Gathered(secrets=False)
         settings = (item for item in layer.items if isinstance(item, GivenOption))
-        gather_settings((each for each in settings if each.flag not in _FILES_OF_LINES), gathered)
-        tools.append(understand(gathered, Options()).options)
+        gather_settings(
+            (given for given in settings if given.flag not in _FILES_OF_LINES), gathered
+        )
+        tools.append(to_request(gathered, Options()).options)
     return _merged(options, tools)[0]
 
 
 def machine_sources() -> Sources:
-    """For code that has no request."""
+    """Return the sources that this machine's settings give, for code that has no request."""
     return sources_of(configured_options(Options(), Path()))
 
 
 def sources_of(options: Options, tied: Iterable[tuple[str, str]] = ()) -> Sources:
-    """From options to which the settings were applied. Of a name's ties the first counts."""
+    """Return the sources of options to which the settings were applied.
+
+    Of a name's ties to an index, the first counts.
+    """
 
     def source(url: str) -> Source:
         if url != DEFAULT_INDEX:
@@ -117,7 +125,7 @@ def sources_of(options: Options, tied: Iterable[tuple[str, str]] = ()) -> Source
         return options.source(options.mirror_url) if options.mirror_url else Source(public_index())
 
     def names(lists: Iterable[str] | None) -> tuple[str, ...]:
-        return tuple(name for each in lists or () for name in each.split(","))
+        return tuple(name for listed in lists or () for name in listed.split(","))
 
     urls = [*(options.extra_index_urls or ()), options.index_url or DEFAULT_INDEX]
     urls += options.later_index_urls or ()
@@ -137,7 +145,7 @@ def sources_of(options: Options, tied: Iterable[tuple[str, str]] = ()) -> Source
 
 
 def channel_names(request: Request, settings: CondaSettings) -> list[str]:
-    """A request's conda channels in order of priority. One that conda would refuse is an error."""
+    """Return a request's channels in order of priority, and refuse one that conda would."""
     listed = list(request.options.channels or ())
     if request.adds_configured_channels or not listed:
         listed += settings.listed("channels")
@@ -151,23 +159,24 @@ def channel_names(request: Request, settings: CondaSettings) -> list[str]:
 
 
 def channel_sources(request: Request) -> list[Source]:
-    """A request's channels that are not the default one at its usual place."""
-    settings, found = conda_settings(isolated=bool(request.options.isolated)), []
+    """Return a request's channels that are not the default one at its usual place."""
+    settings = conda_settings(isolated=bool(request.options.isolated))
+    found = []
     for name in channel_names(request, settings):
         is_configured = name not in (request.options.channels or ())
         is_configured = is_configured and name in settings.listed("channels")
         for channel in settings.resolve(name):
-            if key := channel.setting or ("channels" if is_configured else ""):
-                found.append(
-                    Source(channel.location, key, "conda", settings.origins[key], "machine")
-                )
+            if channel.setting or is_configured:
+                key = channel.setting or "channels"
+                origin = settings.origins[key]
+                found.append(Source(channel.location, key, "conda", origin, "machine"))
             elif name != default_channel():
                 found.append(replace(request.options.source(name), url=channel.location))
     return found
 
 
 def torch_index_root(options: Options) -> str | None:
-    """The address above PyTorch's indexes; None if they are not to be asked."""
+    """Return the address above PyTorch's indexes, or None if they are not to be asked."""
     root = options.torch_index or _mirror_in("CUDALOCK_TORCH_INDEX")
     if root is None and not options.no_index:
         root = families_table().torch_index.url
@@ -175,7 +184,7 @@ def torch_index_root(options: Options) -> str | None:
 
 
 def vendors_root(options: Options) -> str | None:
-    """The mirror of makers' own hosts, or LIVE for those hosts; None if they are not asked."""
+    """Return the mirror of makers' own hosts, LIVE for those hosts, or None for neither."""
     root = options.vendors or _mirror_in("CUDALOCK_VENDORS")
     if root is None and torch_index_root(options) and not options.no_index:
         root = LIVE
@@ -190,6 +199,7 @@ def _mirror_in(variable: str) -> str | None:
 
 
 def network_of(options: Options) -> Network:
+    """Return how connections are to be made."""
     return Network(
         offline=bool(options.offline),
         isolated=bool(options.isolated),
@@ -202,8 +212,8 @@ def network_of(options: Options) -> Network:
     )
 
 
-def _layers(folder: Path, options: Options, read: frozenset[str] | set[str]) -> list[Layer]:
-    """Each tool's variables or file, strongest first."""
+def _layers(folder: Path, options: Options, read: Collection[str]) -> list[Layer]:
+    """Return each tool's variables or file, strongest first."""
     files = uv_files(folder, isolated=bool(options.isolated), already_read=read)
     if options.isolated:
         return files
@@ -215,17 +225,17 @@ def _merged(own: Options, tools: Sequence[Options]) -> tuple[Options, list[Findi
     for weaker in tools:
         options = options.over(weaker)
     layers = [own, *tools]
-    defaults = [each.source(each.index_url) for each in layers if each.index_url]
+    defaults = [layer.source(layer.index_url) for layer in layers if layer.index_url]
     defaults.sort(key=_strength)
-    extras = [each.source(url) for each in layers for url in each.extra_index_urls or ()]
+    extras = [layer.source(url) for layer in layers for url in layer.extra_index_urls or ()]
     extras.sort(key=_strength)
-    later = [each for each in extras if _waits(each, defaults[0] if defaults else None)]
-    mirrors = (each.url for each in defaults if each.scope == "machine")
+    later = [source for source in extras if _waits(source, defaults[0] if defaults else None)]
+    mirrors = (source.url for source in defaults if source.scope == "machine")
     options = replace(
         options,
         index_url=defaults[0].url if defaults else None,
-        extra_index_urls=tuple(each.url for each in extras if each not in later),
-        later_index_urls=(*(options.later_index_urls or ()), *(each.url for each in later)),
+        extra_index_urls=tuple(source.url for source in extras if source not in later),
+        later_index_urls=(*(options.later_index_urls or ()), *(source.url for source in later)),
         mirror_url=next(mirrors, None),
     )
     return options, list(_passed_over(own, defaults))
@@ -242,7 +252,7 @@ def _strength(source: Source) -> int:
 
 
 def _waits(extra: Source, default: Source | None) -> bool:
-    """Is an extra index to be asked after the default one, and not before it as usual?"""
+    """Tell whether an extra index is asked after the default one, and not before it as usual."""
     if default is None:
         return False
     if extra.tool == "pip" and default.tool and default.scope == "project":
@@ -257,23 +267,24 @@ def _is_public(source: Source) -> bool:
 
 
 def _passed_over(own: Options, defaults: Sequence[Source]) -> Iterator[Finding]:
-    """Default indexes that lost, where their own tool would have used them."""
-    if not defaults:
+    """Tell of the default indexes that lost, where their own tool would have used them."""
+    if not defaults or defaults[0].url == DEFAULT_INDEX:
         return
     used = defaults[0]
-    in_inputs = [each for each in own.origins or () if each.key in ("-i", "--index-url")]
-    replaced = [each for each in in_inputs if each.scope == used.scope == "project"]
-    of_other_tools = [each for each in defaults if used.tool and each.tool not in ("", used.tool)]
+    in_inputs = [found for found in own.origins or () if found.key in ("-i", "--index-url")]
+    replaced = [found for found in in_inputs if found.scope == used.scope == "project"]
+    of_other_tools = [
+        found for found in defaults if used.tool and found.tool not in ("", used.tool)
+    ]
     _, *others = _distinct([used, *replaced, *of_other_tools])
     for lost in others:
-        if used.url != DEFAULT_INDEX:
-            message = f"{lost.address} is not asked: {used.provenance}, takes its place"
-            message += f"\nit is {lost.provenance}"
-            yield Finding("setting-not-applied", "note", message)
+        message = f"{lost.address} is not asked: {used.provenance}, takes its place"
+        message += f"\nit is {lost.provenance}"
+        yield Finding("setting-not-applied", "note", message)
 
 
 def _distinct(sources: Iterable[Source]) -> tuple[Source, ...]:
-    """One for each address. Of two that differ only in credentials, the one that has some."""
+    """Keep one source for each address: of two that differ only in a login, the one with it."""
     kept: dict[str, Source] = {}
     for source in sources:
         first = kept.setdefault(source.address.rstrip("/"), source)

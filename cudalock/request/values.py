@@ -1,4 +1,4 @@
-"""The values of options. Each parser gets the text, and the folder where relative paths start."""
+"""The values of options. A parser raises ValueError, and a relative path starts at `folder`."""
 
 from __future__ import annotations
 
@@ -42,28 +42,32 @@ def series_specifier(text: str, *, exact_from: int) -> SpecifierSet:
         raise ValueError(f"{text!r} is not a version or a range of versions") from None
 
 
-def parse_gpu(text: str, folder: Path) -> Gpu | None:
+def parse_gpu(text: str) -> Gpu | None:
+    """Read a GPU's name or capability. None stands for the CPU."""
     return None if text.lower() in ("none", "cpu") else gpus.parse_gpu(text)
 
 
-def parse_driver(text: str, folder: Path) -> DriverVersion:
+def parse_driver(text: str) -> DriverVersion:
+    """Read a driver's version, and refuse what is more likely CUDA's."""
     if re.fullmatch(r"1?[0-9]\.[0-9]", text):
         raise ValueError(f"{text} looks like a CUDA version; a driver's is like 535 or 535.104.05")
     return driver_of(DriverVersion.parse(text)).version
 
 
-def parse_python(text: str, folder: Path) -> SpecifierSet:
+def parse_python(text: str) -> SpecifierSet:
+    """Read a bound on Python, in which `3.12` means that series."""
     return series_specifier(text, exact_from=3)
 
 
-def parse_platform(text: str, folder: Path) -> str:
+def parse_platform(text: str) -> str:
+    """Read the name of a platform that cudalock solves for."""
     if text not in MACHINES:
         raise ValueError(f"cudalock solves for {', '.join(MACHINES)}, not for {text!r}")
     return text
 
 
 def parse_place(text: str, folder: Path) -> str:
-    """A URL, or a path as a file: URL. Placeholders stay as they are."""
+    """Read a URL, or a path as a file: URL. Placeholders stay as they are."""
     if text == DEFAULT_INDEX or PLACEHOLDER.match(text):
         return text
     if not re.match(r"[A-Za-z][A-Za-z0-9+]*://|file:", text):
@@ -82,14 +86,15 @@ def parse_place(text: str, folder: Path) -> str:
 
 
 def parse_existing_place(text: str, folder: Path) -> str:
+    """Read a URL, or a path that has to exist."""
     url = parse_place(text, folder)
     if url != text and not os.path.exists(folder / os.path.expanduser(text)):
         raise ValueError(f"{text} does not exist")
     return url
 
 
-def parse_cutoff(text: str, folder: Path) -> datetime:
-    """A moment, or a span back from now.
+def parse_cutoff(text: str) -> datetime:
+    """Read a moment, or a span back from now.
 
     A bare date includes that whole day, in UTC, so that it means the same everywhere.
     """
@@ -101,13 +106,12 @@ def parse_cutoff(text: str, folder: Path) -> datetime:
         moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
         return moment.replace(tzinfo=moment.tzinfo or timezone.utc).astimezone(timezone.utc)
     except (ValueError, OverflowError):
-        raise ValueError(
-            f"{text!r} is not a date such as 2024-01-31, or a span such as 7 days"
-        ) from None
+        problem = f"{text!r} is not a date such as 2024-01-31, or a span such as 7 days"
+        raise ValueError(problem) from None
 
 
 def parse_span(text: str) -> timedelta | None:
-    """As uv and pip write one: `7 days`, `24h` or `P7D`. None for any other text."""
+    """Read a span as uv and pip write one: `7 days`, `24h` or `P7D`. None for any other text."""
     text = text.lower().removesuffix(" ago")
     if not re.fullmatch(rf"{_ISO_SPAN}|({_SPAN_PART}[ ,]*)+", text):
         return None
@@ -115,50 +119,44 @@ def parse_span(text: str) -> timedelta | None:
     return sum((timedelta(**{_UNITS[unit[0]]: int(n)}) for n, unit in parts), timedelta())
 
 
-def parse_named_cutoff(text: str, folder: Path) -> tuple[str, datetime | None]:
+def parse_named_cutoff(text: str) -> tuple[str, datetime | None]:
     """Read NAME=DATE, or NAME=false for a package to which no date applies."""
     name, _, cutoff = text.partition("=")
-    return canonicalize_name(name), None if cutoff.lower() == "false" else parse_cutoff(
-        cutoff, folder
-    )
+    moment = None if cutoff.lower() == "false" else parse_cutoff(cutoff)
+    return canonicalize_name(name), moment
 
 
-def parse_host(text: str, folder: Path) -> str:
-    """A host, with or without a port. uv also takes a URL."""
+def parse_host(text: str) -> str:
+    """Read a host, with or without a port. uv also takes a URL."""
     return text.rpartition("://")[2].rstrip("/").lower()
 
 
-def parse_seconds(text: str, folder: Path) -> float:
+def parse_seconds(text: str) -> float:
+    """Read a number of seconds."""
     if not re.fullmatch(r"[0-9]{1,5}(\.[0-9]*)?", text):
         raise ValueError(f"{text!r} is not a number of seconds")
     return float(text)
 
 
-def parse_text(text: str, folder: Path) -> str:
-    return text
-
-
 def parse_mirror(text: str, folder: Path) -> str:
+    """Read a mirror's place, or `off`."""
     return "off" if text.lower() == "off" else parse_existing_place(text, folder)
 
 
-def parse_name(text: str, folder: Path) -> str:
-    return canonicalize_name(text)
+def parse_names(text: str) -> str:
+    """Normalise names as pip lists them: with commas, or `:all:`."""
+    return ",".join(canonicalize_name(name.strip()) for name in text.split(","))
 
 
-def parse_names(text: str, folder: Path) -> str:
-    """As pip has them: with commas, or `:all:`."""
-    return ",".join(canonicalize_name(each.strip()) for each in text.split(","))
-
-
-def parse_ecosystem(text: str, folder: Path) -> str:
+def parse_ecosystem(text: str) -> str:
+    """Read `wheels` or `conda`."""
     if text not in ("wheels", "conda"):
         raise ValueError(f"{text!r} is neither `wheels` nor `conda`")
     return text
 
 
 def parse_channel(text: str, folder: Path) -> str:
-    """A name, a name with a label, a URL, or a folder as a file: URL."""
+    """Read a name, a name with a label, a URL, or a folder as a file: URL."""
     text = with_braces(text)
     named = re.fullmatch(r"\w[\w.-]*(/[\w.+-]+)*/?", text)
     if named and not os.path.isdir(folder / text / "noarch"):

@@ -15,7 +15,7 @@ from cudalock.files.storage import MAX_SETTINGS, parse_toml, read_text
 
 
 def workspace_root(folder: Path) -> Path:
-    """The root of the workspace that a folder is a member of, else that folder."""
+    """Return the root of the workspace that a folder is a member of, or else that folder."""
     if "workspace" in _uv_table(folder):
         return folder
     for parent in folder.parents:
@@ -25,7 +25,7 @@ def workspace_root(folder: Path) -> Path:
 
 
 def workspace_members(root: Path) -> dict[str, Path]:
-    """The folder of each member, by name. A root that is a project is a member too."""
+    """Return the folder of each member, by name. A root that is a project is a member too."""
     members = {}
     for folder in (root, *_member_folders(root)):
         name = _table(_document(folder), "project").get("name")

@@ -102,7 +102,7 @@ def _add(job: Job, added: Sequence[str], part: str) -> list[Solved]:
     with _saying_that_nothing_changed(on_refusal):
         results = solve_project(job)
         if part and all(_lacks(solved, part) for solved in results):
-            left_out = (f for f in results[0].findings if f.code == "part-left-out")
+            left_out = (found for found in results[0].findings if found.code == "part-left-out")
             raise Refused(*(replace(finding, severity="error") for finding in left_out))
     return [replace(solved, findings=[*notes, *solved.findings]) for solved in results]
 

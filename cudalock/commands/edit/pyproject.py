@@ -1,4 +1,8 @@
-"""Editing a pyproject.toml's lists of requirements."""
+"""Editing a pyproject.toml's lists of requirements.
+
+The libraries that write TOML regroup tables and change line ends, so `Document` finds each value's
+place in the text. It expects valid TOML.
+"""
 
 from __future__ import annotations
 
@@ -36,6 +40,13 @@ _PARTS: dict[str, Keys] = {
     "group": ("dependency-groups",),
     "extra": ("project", "optional-dependencies"),
 }
+Keys = tuple[str, ...]
+_ONE_LINE_STRING = r""""(?:[^"\\]|\\.)*"|'[^']*'"""
+_STRING = r""""{3}(?:[^\\]|\\.)*?"{3,5}|'{3}.*?'{3,5}|""" + _ONE_LINE_STRING
+_SCALAR = re.compile(rf"{_STRING}|[^,\]}}#\r\n]*[^,\]}}#\s]", re.DOTALL)
+_KEY = re.compile(rf"(?:{_ONE_LINE_STRING}|[\w. \t-])+")
+_GAP = re.compile(r"(?:[\s,]|#[^\r\n]*)*")
+_INDENT = "    "
 
 
 def add(text: str, addition: Addition, part: str = "") -> str:
@@ -121,16 +132,6 @@ def _names_in(document: Document, table: Keys) -> list[str]:
 
 def _listed(document: Document, keys: Keys, name: str) -> list[tuple[str, Span]]:
     return [(line, span) for line, span in document.strings(keys) if name_of(line) == name]
-
-
-Keys = tuple[str, ...]
-
-_ONE_LINE_STRING = r""""(?:[^"\\]|\\.)*"|'[^']*'"""
-_STRING = r""""{3}(?:[^\\]|\\.)*?"{3,5}|'{3}.*?'{3,5}|""" + _ONE_LINE_STRING
-_SCALAR = re.compile(rf"{_STRING}|[^,\]}}#\r\n]*[^,\]}}#\s]", re.DOTALL)
-_KEY = re.compile(rf"(?:{_ONE_LINE_STRING}|[\w. \t-])+")
-_GAP = re.compile(r"(?:[\s,]|#[^\r\n]*)*")
-_INDENT = "    "
 
 
 @dataclass(slots=True)

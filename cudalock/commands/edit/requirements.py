@@ -48,6 +48,7 @@ class Addition:
 
     @property
     def name(self) -> str:
+        """What the line asks for, as `name_of` gives it."""
         return name_of(self.line)
 
     def choose(self, listed: Sequence[str]) -> list[int]:

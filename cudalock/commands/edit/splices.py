@@ -18,6 +18,7 @@ class Span(NamedTuple):
     end: int
 
     def of(self, text: str) -> str:
+        """Return this stretch of a text."""
         return text[self.start : self.end]
 
 

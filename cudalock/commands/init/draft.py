@@ -20,6 +20,8 @@ _WIDEST = 32
 
 @dataclass(frozen=True, slots=True)
 class Line:
+    """One line of a draft, with the reason that is written beside it."""
+
     text: str
     why: str
     role: Role = "stated"
@@ -27,27 +29,23 @@ class Line:
     """It is written as a comment."""
 
     def proposed(self, why: str) -> Line:
+        """Return the line as a comment, with one more reason."""
         return replace(self, why=f"{self.why}; {why}", is_proposal=True)
 
 
 def render(lines: Sequence[Line]) -> str:
-    width = min(_WIDEST, max((len(each.text) for each in lines if not each.is_proposal), default=0))
-    blocks = [
-        [_HEADER],
-        [
-            f"{each.text:<{width}}  # {_one_line(each.why)}"
-            for each in lines
-            if not each.is_proposal
-        ],
-    ]
-    if proposals := [each for each in lines if each.is_proposal]:
-        texts = (_one_line(f"# {redact(each.text)}  # {each.why}") for each in proposals)
+    """Return lines as the text of an environment.in."""
+    in_effect = [line for line in lines if not line.is_proposal]
+    width = min(_WIDEST, max((len(line.text) for line in in_effect), default=0))
+    blocks = [[_HEADER], [f"{line.text:<{width}}  # {_one_line(line.why)}" for line in in_effect]]
+    if proposals := [line for line in lines if line.is_proposal]:
+        texts = (_one_line(f"# {redact(line.text)}  # {line.why}") for line in proposals)
         blocks.append([PROPOSALS, *texts])
     return "\n\n".join("\n".join(block) for block in blocks) + "\n"
 
 
 def render_table(lines: Sequence[Line]) -> str:
-    """The same as a [tool.cudalock] table, less what the rest of the pyproject.toml says."""
+    """Return lines as a [tool.cudalock] table, less what the rest of the pyproject.toml says."""
     keys: dict[str, list[Line]] = {}
     for line in lines:
         if line.role == "itself" and line.text == "-e .":
@@ -59,7 +57,8 @@ def render_table(lines: Sequence[Line]) -> str:
             keys.setdefault(LINES, []).append(line)
     rows = ["[tool.cudalock]", "# Written by `cudalock init`. It takes solve's options as keys."]
     for key, found in sorted(keys.items(), key=lambda pair: pair[0] == LINES):
-        first, why = found[0], _one_line(found[0].why)
+        first = found[0]
+        why = _one_line(first.why)
         if key == "project":
             rows.append(f"project = {json.dumps(not first.is_proposal)}  # {why}")
         elif len(found) == 1 and key != LINES:
@@ -75,5 +74,5 @@ def _item(line: Line) -> str:
 
 
 def _one_line(text: str) -> str:
-    """A file's name can hold anything, and must not start a line of its own."""
-    return "".join(each if each.isprintable() else " " for each in text).rstrip("\\")
+    """Blank what would start a new line, since a file's name can hold anything."""
+    return "".join(letter if letter.isprintable() else " " for letter in text).rstrip("\\")

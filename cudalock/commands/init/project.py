@@ -35,6 +35,8 @@ _STAND_IN = Line("pip", "nothing else is asked for")
 
 @dataclass(frozen=True, slots=True)
 class Initialised:
+    """What `init` did."""
+
     path: Path
     results: Sequence[Solved]
     text: str | None
@@ -97,12 +99,14 @@ def _draft_and_solve(job: Job) -> Initialised:
         raise bad_input(message, "go on with `cudalock solve`, or delete the lock first")
     lines = survey.lines()
     if all(line.is_proposal for line in lines) and not survey.has_code:
-        names_machine = job.flags.gpus is not None or job.flags.hosts
-        lines = [*_STARTER, *([] if names_machine else [_MACHINE]), *lines]
+        if job.flags.gpus is None and not job.flags.hosts:
+            lines.insert(0, _MACHINE)
+        lines = [*_STARTER, *lines]
+    command = "cudalock init" if folder == Path() else f"cudalock init {shlex.quote(str(folder))}"
     job = replace(
         job,
         inputs=[path],
-        command=shlex.join(["cudalock", "init", *([str(folder)] if folder != Path() else [])]),
+        command=command,
         adds_namesakes=True,
         max_rounds=_ROUNDS,
         may_run=may_run,
@@ -134,7 +138,7 @@ def _text_for(path: Path, lines: Sequence[Line]) -> str:
 
 
 def _drafts(survey: Survey, lines: list[Line]) -> Iterator[list[Line]]:
-    """The inputs to try, the most faithful first."""
+    """Yield the inputs to try, the most faithful first."""
     kinds = [lines]
     if survey.is_conda:
         # Old conda environments lean on channels that are frozen or gone.
@@ -197,7 +201,7 @@ def _solved(job: Job, lines: Sequence[Line]) -> tuple[Solution | None, list[Solv
 
 
 def _found_by_solving(survey: Survey, solution: Solution | None) -> Iterator[Line]:
-    """The packages that were added for the project's imports, and guesses for those left."""
+    """Yield the packages that were added for the project's imports, and guesses for those left."""
     if solution is None:
         return
     unprovided = {place.use.top for place in solution.unprovided}

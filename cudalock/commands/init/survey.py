@@ -52,6 +52,8 @@ _TEXTS = (
     r"(readme|install(ation)?|developers|setup|getting[-_]started)(\.md|\.rst|\.txt)?"
     r"|dockerfile([.-](?!cpu)\w+)?"
 )
+# A copied .git folder can name programs for git to run. With these, `git log` runs none.
+_LOG = ["git", "-c", "log.showSignature=false", "-c", "protocol.allow=never", "--no-pager", "log"]
 
 
 class _Statement(NamedTuple):
@@ -65,6 +67,8 @@ class _Package(NamedTuple):
 
 
 class Survey:
+    """What a repository's lists, texts, code and history say about its environment."""
+
     def __init__(self, folder: Path, may_run: Callable[[str], bool]) -> None:
         """`may_run` says whether the solve will be let run the build code of a place."""
         self._folder = folder
@@ -74,27 +78,20 @@ class Survey:
         self._skipped: list[Line] = []
 
     def lines(self) -> list[Line]:
-        """Empty if the folder holds no project."""
+        """Return the lines of a first draft. There are none if the folder holds no project."""
         stated = list(self._stated())
-        mentioned = list(self._mentioned(has_statement=bool(stated)))
-        named = self._stated_names | {
-            each.requirement.name for each in mentioned if each.requirement
-        }
-        lines = [*stated, *(Line(str(each.requirement), each.origin) for each in mentioned)]
-        lines += self._imported(named, has_statement=bool(lines))
+        mentioned = self._mentioned(has_statement=bool(stated))
+        lines = [*stated, *mentioned.values()]
+        lines += self._imported(self._stated_names | set(mentioned), has_statement=bool(lines))
         lines = [*self._itself(), *lines, *self._compiled()]
         if not (lines or self.has_code):
             return self._skipped
-        return [
-            *self._settings(),
-            *self._side_frameworks(),
-            *lines,
-            *self._skipped,
-            *self._addresses(),
-        ]
+        settings = [*self._settings(), *self._side_frameworks()]
+        return [*settings, *lines, *self._skipped, *self._addresses()]
 
     @property
     def has_code(self) -> bool:
+        """Whether it has any Python file."""
         return bool(self._tree.files)
 
     @property
@@ -124,17 +121,18 @@ class Survey:
     @cached_property
     def day(self) -> date | None:
         """The date of its code, if that is old."""
-        changed = last_change(self._folder)
+        changed = _last_change(self._folder)
         return changed if changed and date.today() - changed > _RECENT else None
 
     @cached_property
     def is_standard_project(self) -> bool:
-        """Is its pyproject.toml the place for its requirements? Then no second input is written."""
+        """Whether its pyproject.toml is the place for its requirements, and so the input."""
         try:
             document = parse_toml(self._tree.text(PYPROJECT))
         except ValueError:
             return False
-        project, tools = document.get("project"), document.get("tool")
+        project = document.get("project")
+        tools = document.get("tool")
         if not isinstance(project, dict):
             return isinstance(tools, dict) and "poetry" in tools
         if "dependencies" in project.get("dynamic", ()):
@@ -154,6 +152,7 @@ class Survey:
 
     @property
     def is_conda(self) -> bool:
+        """Whether its list of requirements has conda packages."""
         return bool(self._statement and self._statement.request.conda)
 
     @cached_property
@@ -185,37 +184,28 @@ class Survey:
         """The file that makes it a package, and what that declares."""
         patterns = (r"setup\.py", r"setup\.cfg", r"pyproject\.toml")
         files = [name for pattern in patterns for name in self._tree.named_like(pattern)]
-        texts = [
-            self._tree.text(name)
-            for name in self._tree.named_like(r"setup\.(py|cfg)|pyproject\.toml")
-        ]
-        if not (
-            files
-            and all(texts)
-            and re.search(r"setup\(|\[(build-system|options)\]", "".join(texts))
-        ):
-            return None
-        return _Package(files[0], tree_metadata(self._folder))
+        texts = [self._tree.text(name) for name in files]
+        if all(texts) and re.search(r"setup\(|\[(build-system|options)\]", "".join(texts)):
+            return _Package(files[0], tree_metadata(self._folder))
+        return None
 
     @cached_property
     def _declared(self) -> list[str]:
         requires = listed_requirements(self._folder) if self._package else []
-        return [str(each) for each in map(parse_declared, requires) if each]
+        return [str(found) for found in map(parse_declared, requires) if found]
 
     @cached_property
     def _stated_names(self) -> set[str]:
         if self._statement is None:
-            return {
-                canonicalize_name(p.name) for text in self._declared if (p := parse_declared(text))
-            }
+            declared = filter(None, map(parse_declared, self._declared))
+            return {canonicalize_name(requirement.name) for requirement in declared}
         request = self._statement.request
-        names = {each.name for each in request.wanted} | {e.name for e in request.direct if e.name}
+        names = {wanted.name for wanted in request.wanted}
         names |= {name for spec in request.conda for name in pypi_names(spec.name)}
-        # An address without a name is most likely named like its package.
-        places = (
-            re.split(r"[@#]|\.git\b", e.written.rpartition("/")[2])[0] for e in request.direct
-        )
-        names |= set(map(canonicalize_name, places))
+        for direct in request.direct:
+            # An address is most likely named like its package.
+            stem = re.split(r"[@#]|\.git\b", direct.written.rpartition("/")[2])[0]
+            names |= {canonicalize_name(stem), *filter(None, [direct.name])}
         return names | {meant for name in names for meant in meanings(name)}
 
     @cached_property
@@ -223,25 +213,26 @@ class Survey:
         files = sorted(
             self._tree.named_like(_TEXTS), key=lambda name: not name.lower().startswith("readme")
         )
-        return [each for name in files for each in mentions(self._tree.text(name), name)]
+        return [mention for name in files for mention in mentions(self._tree.text(name), name)]
 
     def _settings(self) -> Iterator[Line]:
         if self.day:
             yield Line(f"--as-of {self.day}", "git: the last change to its code", "setting")
         if self.is_standard_project or (self._statement and self._statement.request.options.python):
             return
-        bounds = (self._package.metadata.requires_python or "").strip() if self._package else ""
-        python = parse_declared(f"python {bounds}")
-        if self._package and python and python.specifier:
-            yield Line(str(python), self._package.filename, "setting")
-            return
-        pythons = (
-            e for e in self._mentions if e.requirement and e.requirement.name == table.PYTHON
-        )
-        for each in pythons:
-            series = re.search(r"=3\.([0-9]+)", each.written)
-            if series and int(series[1]) >= 7:  # no build for 3.6 runs on a GPU from after 2020
-                yield Line(f"python==3.{series[1]}", each.origin, "setting")
+        if self._package:
+            python = parse_declared(
+                f"python {self._package.metadata.requires_python or ''}".strip()
+            )
+            if python and python.specifier:
+                yield Line(str(python), self._package.filename, "setting")
+                return
+        for mention in self._mentions:
+            is_python = mention.requirement and mention.requirement.name == table.PYTHON
+            series = re.search(r"=3\.([0-9]+)", mention.written)
+            # No build for 3.6 runs on a GPU from after 2020.
+            if is_python and series and int(series[1]) >= 7:
+                yield Line(f"python==3.{series[1]}", mention.origin, "setting")
                 return
 
     def _side_frameworks(self) -> Iterator[Line]:
@@ -252,48 +243,48 @@ class Survey:
                 files.setdefault(place.use.top, set()).add(place.path)
         main = max(files, key=lambda name: len(files[name]), default="")
         stated = self._statement.request.wanted if self._statement else ()
-        for each in stated:
-            is_pinned = any(clause.operator == "==" for clause in each.requirement.specifier)
-            if is_pinned and len(files.get(each.name, ())) == 1 and len(files[main]) >= _MAIN_FILES:
-                (path,) = files[each.name]
+        for wanted in stated:
+            is_pinned = any(clause.operator == "==" for clause in wanted.requirement.specifier)
+            if (
+                is_pinned
+                and len(files.get(wanted.name, ())) == 1
+                and len(files[main]) >= _MAIN_FILES
+            ):
+                (path,) = files[wanted.name]
                 why = f"only {path} uses it, so it need not run on the GPU as {main} does"
-                yield Line(f"--trust {each.name}", why, "setting")
+                yield Line(f"--trust {wanted.name}", why, "setting")
 
     def _stated(self) -> Iterator[Line]:
         if self._statement:
             yield Line(f"-r {shlex.quote(self._statement.filename)}", "the project's own list")
         elif self._package and not self.is_standard_project:
-            yield from (
-                Line(" ".join(text.split()), self._package.filename) for text in self._declared
-            )
+            for text in self._declared:
+                yield Line(" ".join(text.split()), self._package.filename)
 
-    def _mentioned(self, *, has_statement: bool) -> Iterator[Mention]:
-        """What the texts name and the code imports. With no list, also their first command."""
-        imported = {n for place in self.imports for n in table.likely_providers(place.use.dotted)}
-        own = {
-            canonicalize_name(self._package.metadata.name if self._package else ""),
-            table.PYTHON,
+    def _mentioned(self, *, has_statement: bool) -> dict[str, Line]:
+        """Return what texts name and the code imports. With no list, their first command too."""
+        imported = {
+            name for place in self.imports for name in table.likely_providers(place.use.dotted)
         }
-        usable = [e for e in self._mentions if e.requirement and e.requirement.name not in own]
-        first = next((each.origin for each in usable if each.command >= 0), None)
-        seen = set(self._stated_names)
-        for each in sorted(usable, key=lambda e: not (e.requirement and e.requirement.specifier)):
-            assert each.requirement
-            name = each.requirement.name
+        own = canonicalize_name(self._package.metadata.name if self._package else "")
+        usable = [
+            (mention, mention.requirement)
+            for mention in self._mentions
+            if mention.requirement and mention.requirement.name not in (own, table.PYTHON)
+        ]
+        first = next((mention.origin for mention, _ in usable if mention.command >= 0), None)
+        lines: dict[str, Line] = {}
+        for mention, requirement in sorted(usable, key=lambda pair: not pair[1].specifier):
+            name = requirement.name
+            modules = table.import_names(name)
             # Prose may follow a command on its line, so a bare word has to be a known package.
-            is_sure = table.import_names(name) or each.requirement.specifier
-            is_wanted = name in imported or (each.origin == first and is_sure and not has_statement)
-            twins = {
-                name,
-                *(t for module in table.import_names(name) for t in table.providers(module)),
-            }
-            if (
-                is_wanted
-                and seen.isdisjoint(twins)
-                and not table.published_elsewhere(name.replace("-", "_"))
-            ):
-                seen.add(name)
-                yield each
+            is_first = mention.origin == first and (modules or requirement.specifier)
+            is_wanted = name in imported or (is_first and not has_statement)
+            rivals = {name, *(rival for module in modules for rival in table.providers(module))}
+            is_new = rivals.isdisjoint([*self._stated_names, *lines])
+            if is_wanted and is_new and not table.published_elsewhere(name.replace("-", "_")):
+                lines[name] = Line(str(requirement), mention.origin)
+        return lines
 
     def _imported(self, named: set[str], *, has_statement: bool) -> Iterator[Line]:
         """Where several packages have a module, the solver first sees whether one comes along."""
@@ -307,7 +298,8 @@ class Survey:
     def _itself(self) -> Iterator[Line]:
         """The line `-e .`. One that would run a setup.py is a proposal, unless it is needed."""
         is_listed = self._statement and any(
-            e.written.partition("[")[0] in (".", "./") for e in self._statement.request.direct
+            direct.written.partition("[")[0] in (".", "./")
+            for direct in self._statement.request.direct
         )
         if self.is_standard_project:
             yield Line("-e .", "the package itself, editable, with its groups and extras", "itself")
@@ -317,7 +309,7 @@ class Survey:
         filename, metadata = self._package
         line = Line("-e .", f"{filename}: the project itself", "itself")
         script = self._tree.text(filename)
-        stems = (Path(each).stem for each in self._uses.generated)
+        stems = (Path(path).stem for path in self._uses.generated)
         generated = next((stem for stem in stems if f"{stem}.py" in script), None)
         if generated:
             yield self._package_line(".", f"{filename} writes the module {generated}")
@@ -332,8 +324,8 @@ class Survey:
 
     def _compiled(self) -> Iterator[Line]:
         """Its extensions in other folders, and a compiler for what it compiles at run time."""
-        direct = self._statement.request.direct if self._statement else ()
-        listed = {os.path.normpath(each.written) for each in direct}
+        places = self._statement.request.direct if self._statement else ()
+        listed = {os.path.normpath(direct.written) for direct in places}
         for folder, modules in own_extensions(self._tree):
             if folder in listed:
                 continue
@@ -345,33 +337,28 @@ class Survey:
             else:
                 yield self._package_line(place, why)
         if found := next(run_time_compiles(self._tree), None):
-            yield Line(
-                "nvcc", f"{found.path}:{found.line} compiles CUDA code at run time", "setting"
-            )
+            why = f"{found.path}:{found.line} compiles CUDA code at run time"
+            yield Line("nvcc", why, "setting")
 
     def _addresses(self) -> Iterator[Line]:
         own = self._tree.root.name.lower()
-        found = {
-            e.written: e
-            for e in self._mentions
-            if e.requirement is None and f"/{own}" not in e.written.lower()
-        }
-        for each in list(found.values())[:_MOST_ADDRESSES]:
-            yield Line(each.written, each.origin, is_proposal=True)
+        origins = {}
+        for mention in self._mentions:
+            if mention.requirement is None and f"/{own}" not in mention.written.lower():
+                origins[mention.written] = mention.origin
+        for address in list(origins)[:_MOST_ADDRESSES]:
+            yield Line(address, origins[address], is_proposal=True)
 
 
 def imported_lines(package: str, place: LocatedUse) -> Iterator[Line]:
+    """Yield the line of a package that the code imports, and those that it needs beside it."""
     yield Line(package, f"{place.line} imports {place.use.top}", "imported")
     for name in table.needed_beside(package):
         yield Line(name, f"{package} needs it", "imported")
 
 
-# A copied .git folder can name programs for git to run. With these, `git log` runs none.
-_LOG = ["git", "-c", "log.showSignature=false", "-c", "protocol.allow=never", "--no-pager", "log"]
-
-
-def last_change(folder: Path) -> date | None:
-    """When a Python file was last changed. Later commits often touch only the README."""
+def _last_change(folder: Path) -> date | None:
+    """Return when a Python file was last changed. Later commits often touch only the README."""
     command = [*_LOG, "-1", "--no-renames", "--no-patch", "--format=%cs", "--", "*.py"]
     try:
         done = subprocess.run(

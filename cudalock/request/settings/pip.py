@@ -47,7 +47,7 @@ class _Value(NamedTuple):
 
 
 def pip_settings() -> Iterator[Item]:
-    """Those that `pip install` would use."""
+    """Yield the settings that `pip install` would use."""
     for key, (text, origin) in _values().items():
         flag = "--exclude-newer" if key == "uploaded-prior-to" else f"--{key}"
         if key in _LISTS:
@@ -82,7 +82,9 @@ def _values() -> dict[str, _Value]:
     for name, text in os.environ.items():
         if name.startswith("PIP_"):
             sections["variables"][_normalised(name[4:])] = _Value(text.strip(), name)
-    return {key: value for each in sections.values() for key, value in each.items() if value.text}
+    return {
+        key: value for section in sections.values() for key, value in section.items() if value.text
+    }
 
 
 def _normalised(key: str) -> str:

@@ -1,4 +1,4 @@
-"""uv's settings: its variables, its uv.toml files, and the table [tool.uv]."""
+"""uv's settings: its variables, uv.toml, [tool.uv], the logins of indexes, and .python-version."""
 
 from __future__ import annotations
 
@@ -74,6 +74,7 @@ _VARIABLES = {
     "allow-insecure-host": " ",
 }
 _SWITCHES = ("offline", "no-build", "no-binary", "no-sources", "native-tls", "system-certs")
+_SERIES = re.compile(r"(?im)^\s*(?:c?python[-@]?)?(3\.[0-9]+)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +102,7 @@ class UvTable:
         url = row["url"]
         key = FLAT_INDEX if row.get("format") == "flat" else "index"
         setting = GivenOption(flag, url, self.origin(url), self.folder, "uv", key, self.on_machine)
-        if row.get("name") and "@" not in url and (named := named_login(row["name"])):
+        if row.get("name") and "@" not in url and (named := _named_login(row["name"])):
             return replace(setting, value=named.login.put_into(url), login_from=named.kept_in)
         return setting
 
@@ -121,9 +122,9 @@ class UvTable:
         if isinstance(value, str | bool) and (key, value) in _BY_VALUE:
             yield self._setting(key, *_BY_VALUE[key, value])
         elif key in _OPTIONS:
-            yield from (self._setting(key, _OPTIONS[key], str(each)) for each in listed)
+            yield from (self._setting(key, _OPTIONS[key], str(item)) for item in listed)
         elif key in _FILES and self.on_machine:
-            yield from (self._setting(key, _FILES[key], each) for each in listed)
+            yield from (self._setting(key, _FILES[key], item) for item in listed)
         elif key == "exclude-newer-package":
             for name, cutoff in value.items():
                 yield self._setting(key, "--exclude-newer-package", f"{name}={cutoff}")
@@ -133,12 +134,12 @@ class UvTable:
             paths = ssl.get_default_verify_paths()
             if bundle := paths.cafile or paths.capath:
                 yield self._setting(key, "--cert", bundle)
-        elif key in _REQUIREMENTS and all(isinstance(each, str) for each in listed):
+        elif key in _REQUIREMENTS and all(isinstance(item, str) for item in listed):
             for line in listed:
                 if line.lstrip().startswith("-"):
                     raise ValueError(f"{key} takes requirements, and no options")
-                origin, role = self.origin(line), _REQUIREMENTS[key]
-                yield Entry(text=line.strip(), origin=origin, folder=self.folder, role=role)
+                entry = Entry(text=line.strip(), origin=self.origin(line), folder=self.folder)
+                yield replace(entry, role=_REQUIREMENTS[key])
         elif key in (*_NOT_APPLIED, *_REQUIREMENTS) and value not in _AS_HERE:
             reason = _NOT_APPLIED.get(key, "only a list of requirements is read")
             message = f"uv's {key}, set in {self.origin(key)}, is not applied: {reason}"
@@ -171,16 +172,19 @@ def place_of(source: Table) -> str:
 
 
 def uv_variables() -> UvTable:
+    """Return uv's variables as the table of settings that they stand for."""
     values: dict[str, Any] = {}
     names: dict[str, str] = {}
     for key in (*_VARIABLES, *_SWITCHES):
         name = f"UV_{key.removeprefix('allow-').upper().replace('-', '_')}"
         if text := os.environ.get(name, "").strip():
-            names[key], separator = name, _VARIABLES.get(key)
+            names[key] = name
             if key in _SWITCHES:
                 values[key] = _is_true(text)
+            elif separator := _VARIABLES[key]:
+                values[key] = list(filter(None, text.split(separator)))
             else:
-                values[key] = list(filter(None, text.split(separator))) if separator else text
+                values[key] = text
     for name in ("UV_INDEX", "UV_DEFAULT_INDEX"):
         for text in os.environ.get(name, "").split():
             named = re.fullmatch(r"([\w.-]+)=(.+)", text)
@@ -192,17 +196,21 @@ def uv_variables() -> UvTable:
 
 
 def uv_files(folder: Path, *, isolated: bool, already_read: Collection[str]) -> list[Layer]:
-    """The settings of each file that uv would read for a project, strongest first."""
-    on_machine = [] if isolated else _machine_files()
-    project = _project_file(folder)
+    """Return the settings of each file that uv would read for a project, strongest first."""
     if not isolated and (chosen := os.environ.get("UV_CONFIG_FILE")):
-        project, on_machine = None, [Path(chosen)]
+        files = [(Path(chosen), True)]
     elif not isolated and _is_true(os.environ.get("UV_NO_CONFIG", "")):
-        project, on_machine = None, []
-    files = [(project, False)] if project else []
-    files += [(path, True) for path in on_machine]
-    unread = [(path, scope) for path, scope in files if os.path.realpath(path) not in already_read]
-    return [Layer(_read(path, on_machine=scope), scope) for path, scope in unread]
+        files = []
+    else:
+        project = _project_file(folder)
+        files = [(project, False)] if project else []
+        if not isolated:
+            files += [(path, True) for path in _machine_files()]
+    return [
+        Layer(_read(path, on_machine=on_machine), on_machine)
+        for path, on_machine in files
+        if os.path.realpath(path) not in already_read
+    ]
 
 
 def _read(path: Path, *, on_machine: bool) -> list[Item]:
@@ -217,19 +225,20 @@ def _read(path: Path, *, on_machine: bool) -> list[Item]:
 def _project_file(folder: Path) -> Path | None:
     """The nearest uv.toml, or pyproject.toml with settings. A workspace has them at its root."""
     start = workspace_root(folder.resolve())
-    for each in (start, *start.parents):
-        if os.path.isfile(path := each / "uv.toml"):
-            return _as_seen(path)
-        path = each / "pyproject.toml"
+    for above in (start, *start.parents):
+        if os.path.isfile(path := above / "uv.toml"):
+            return Path(relative(path))
+        path = above / "pyproject.toml"
         is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
         if is_readable and re.search(rb"(?m)^\s*\[+tool\.uv\b", path.read_bytes()):
-            return _as_seen(path)
+            return Path(relative(path))
     return None
 
 
 def _machine_files() -> list[Path]:
     """The user's, and the first of the system's."""
-    user, system = places.user_settings(), [*places.machine_settings(), Path("/etc")]
+    user = places.user_settings()
+    system = [*places.machine_settings(), Path("/etc")]
     if _is_true(os.environ.get("UV_NO_SYSTEM_CONFIG", "")):
         system = []
     own, *others = (Path(folder, "uv", "uv.toml") for folder in (user, *system))
@@ -237,45 +246,39 @@ def _machine_files() -> list[Path]:
     return [path for path in (own, first) if path and os.path.isfile(path)]
 
 
-def _as_seen(path: Path) -> Path:
-    return Path(relative(path))
-
-
 def _is_true(text: str) -> bool:
     return text.lower() in ("1", "true", "yes", "on", "y", "t")
 
 
-class NamedLogin(NamedTuple):
+class _NamedLogin(NamedTuple):
     login: Login
     kept_in: str
     """The variable or the file that has it."""
 
 
-def named_login(name: str) -> NamedLogin | None:
-    """Find the login for the index of some name."""
+def _named_login(name: str) -> _NamedLogin | None:
+    """Find the login that uv or Poetry keeps for the index of some name."""
     key = re.sub(r"\W", "_", name.upper())
     for lead in (f"UV_INDEX_{key}", f"POETRY_HTTP_BASIC_{key}"):
         login = Login(*(os.environ.get(f"{lead}_{part}", "") for part in ("USERNAME", "PASSWORD")))
         if any(login):
-            return NamedLogin(login, f"{lead}_PASSWORD")
+            return _NamedLogin(login, f"{lead}_PASSWORD")
     folder = os.environ.get("POETRY_CONFIG_DIR") or places.user_settings() / "pypoetry"
     with contextlib.suppress(BadInput, ValueError, KeyError, TypeError):
         row = parse_toml(read_text(Path(folder, "auth.toml"), MAX_SETTINGS))["http-basic"][name]
         login = Login(str(row["username"]), str(row.get("password", "")))
-        return NamedLogin(login, f"Poetry's login for {name}")
+        return _NamedLogin(login, f"Poetry's login for {name}")
     return None
 
 
-_SERIES = re.compile(r"(?im)^\s*(?:c?python[-@]?)?(3\.[0-9]+)")
-
-
 def python_version(folder: Path) -> GivenOption | None:
-    """The first series in the project's nearest such file. Names like `system` mean nothing."""
-    real, root = Path(os.path.realpath(folder)), project_root(folder)
-    for each in (real, *real.parents):
-        path = each / ".python-version"
-        if each.is_relative_to(root) and path.is_file() and not path.is_symlink():
+    """Return the first series in a project's nearest .python-version. `system` means nothing."""
+    real = Path(os.path.realpath(folder))
+    root = project_root(folder)
+    for above in (real, *real.parents):
+        path = above / ".python-version"
+        if above.is_relative_to(root) and path.is_file() and not path.is_symlink():
             series = _SERIES.search(read_text(path, MAX_SETTINGS))
             origin = f"{relative(path)}:1"
-            return GivenOption("--python", series[1], origin, each) if series else None
+            return GivenOption("--python", series[1], origin, above) if series else None
     return None
