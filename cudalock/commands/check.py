@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.version import Version
-
 from cudalock.core.findings import BadInput, Finding, Refused, by_severity, errors
 from cudalock.files.storage import is_stream
 from cudalock.host.model import Device, Host
@@ -19,7 +17,9 @@ from cudalock.install.hostfit import check_host
 from cudalock.lock.file import NewerLock, read_lock
 from cudalock.lock.integrity import edits, flaws
 from cudalock.lock.model import DEFAULT_TARGET, Lock, LockedTarget
+from cudalock.request.conda_specs import parse_conda_spec, translate_old_channels
 from cudalock.request.digest import folder_of, has_hash, read_as_written
+from cudalock.request.entries import Entry
 from cudalock.request.model import Options, Request
 from cudalock.request.options import parse_flags
 from cudalock.request.sent_variables import variables_sent, written_addresses
@@ -171,9 +171,22 @@ def _records_agree(target: LockedTarget, request: Request) -> bool:
 
 def _has_lines(target: LockedTarget, request: Request) -> bool:
     """Tell whether a target was solved for just these lines. A lock gives each place a name."""
-    recorded = {line.partition(" @ ")[2] or line for line in target.requested}
+    recorded = {line.partition(" @ ")[2] or line for line in _translated(target, request)}
     asked = {line.partition(" @ ")[2] or line for line in request.lines}
     return asked <= recorded and len(recorded - asked) == len(request.unread)
+
+
+def _translated(target: LockedTarget, request: Request) -> Iterator[str]:
+    """Yield a target's lines, with those for old channels restated as the input's are."""
+    entries = []
+    for line in target.requested:
+        if line.startswith("conda:"):
+            text = line.removeprefix("conda:")
+            entries.append(Entry(text=text, origin=target.name, folder=Path(), syntax="conda"))
+        else:
+            yield line
+    for entry in translate_old_channels(entries, request.options, Options())[0]:
+        yield f"conda:{parse_conda_spec(entry)}"
 
 
 def _obeys(target: LockedTarget, request: Request) -> bool:
@@ -186,7 +199,8 @@ def _obeys(target: LockedTarget, request: Request) -> bool:
         digests = {digest for digest in line.hashes if ":" not in digest}
         if digests and package.sha256 not in digests:
             return False
-        if not line.requirement.specifier.contains(Version(package.version), prereleases=True):
+        is_within = line.requirement.specifier.contains(package.version, prereleases=True)
+        if not is_within and line not in request.wanted:  # --relax may have moved those
             return False
     from_indexes = {name for name in locked if locked[name].source in ("wheel", "sdist")}
     placed = [*request.members, *(direct for direct in request.reserved if not direct.marker)]
@@ -198,7 +212,8 @@ def _is_solved_for(target: LockedTarget, request: Request) -> bool:
     """Tell whether a target's machine is the one that the input names, as far as it names one."""
     machine = target.solved_for
     options = request.for_platform(machine.platform).options
-    if options.python and not options.python.contains(str(machine.python)):
+    releases = [str(machine.python), str(replace(machine.python, patch=99))]
+    if options.python and not any(map(options.python.contains, releases)):
         return False
     capabilities = {gpu.capability for gpu in machine.gpus}
     if options.gpus is not None and {gpu.capability for gpu in options.gpus} != capabilities:
@@ -212,7 +227,8 @@ def _differences(target: LockedTarget, request: Request, folder: Path) -> Iterat
     """Hold what no file's hash covers against the input. Anyone can make a lock's hashes anew."""
     for name in sorted(dict(set(target.variables) ^ set(request.variables))):
         yield f"its variable {name} is not the input's"
-    locked = {(folder / str(p.path)).resolve() for p in target.packages if p.source == "path"}
+    paths = [package.path for package in target.packages if package.source == "path"]
+    locked = {(folder / str(path)).resolve() for path in paths}
     for direct in request.direct:
         if direct.is_git or direct.marker or direct.platforms:
             continue

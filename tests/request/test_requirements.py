@@ -93,3 +93,30 @@ def test_an_included_file_has_its_own_folder_and_line_numbers(read, tmp_path):
 def test_an_empty_request_is_an_error(read):
     with pytest.raises(BadInput, match="asks for no package"):
         read("# nothing\n")
+
+
+def test_a_pasted_option_keeps_its_value(read):
+    request = read("pip3.11 install torch --config-settings a=b --python 3.11\n")
+    assert (request.lines, str(request.options.python)) == (["torch"], "==3.11.*")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "place"),
+    [
+        ("requirements.txt", "torch\nhunter two\n", "requirements.txt:2"),
+        ("requirements.txt", "--gpu hunter\n", "requirements.txt:1"),
+        ("requirements.txt", "--hunter\n", "requirements.txt:1"),
+        ("requirements.txt", "hunter @ ftp://example.org/a.zip\n", "requirements.txt:1"),
+        ("environment.yml", "dependencies:\n  - hunter: two\n", "environment.yml:2"),
+        ("pyproject.toml", "[tool.cudalock]\nhunter = 2\n", "pyproject.toml:2"),
+        ("pixi.toml", "[workspace]\n[dependencies]\nhunter.path = '.'\n", "pixi.toml"),
+    ],
+)
+def test_an_error_outside_the_project_gives_only_its_place(tmp_path, name, text, place):
+    (tmp_path / name).write_text(text)
+    (tmp_path / "project" / ".git").mkdir(parents=True)
+    path = tmp_path / "project" / "environment.in"
+    path.write_text(f"-r ../{name}\n")
+    with pytest.raises(BadInput, match=f"{place}: this cannot be understood") as raised:
+        read_request([path], Options())
+    assert "hunter" not in str(raised.value)
