@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -13,7 +12,12 @@ from cudalock.cuda import compat
 from cudalock.cuda.fit import spare_ptxas
 from cudalock.files.containment import check_destination
 from cudalock.files.storage import write_text
-from cudalock.lock.exports.common import servers_with_logins, variables_in
+from cudalock.lock.exports.common import (
+    check_replaceable,
+    sealed,
+    servers_with_logins,
+    variables_in,
+)
 from cudalock.lock.exports.conda import render_conda_lock, render_environment, render_explicit
 from cudalock.lock.exports.constraints import render_constraints
 from cudalock.lock.exports.containers import (
@@ -37,10 +41,6 @@ _RENDERERS: dict[str, Callable[[LockedTarget, Path, Path], str]] = {
 }
 FORMATS = tuple(_RENDERERS)
 _RECIPES = ("dockerfile", "apptainer")
-
-_FIRST_LINE = b"# Exported by cudalock "
-_LEAD = "# Once edited, it is not replaced. Checksum: "
-_CHECKSUM_LINE = re.compile(rb"(?m)^" + re.escape(_LEAD.encode()) + rb"(\w+)")
 
 
 def render(target: LockedTarget, format: str, lock_dir: Path, output_dir: Path) -> str:
@@ -187,28 +187,3 @@ def write_export(target: LockedTarget, format: str, lock_path: Path, output: Pat
         check_output(path, lock_path)
     for path, text in files.items():
         write_text(path, text)
-
-
-def sealed(text: str) -> str:
-    """Return an export's text with its checksum as the second line."""
-    first, _, rest = text.partition("\n")
-    return f"{first}\n{_LEAD}{_checksum(text.encode())}\n{rest}"
-
-
-def check_replaceable(path: Path) -> None:
-    """Refuse a file that is neither empty nor an export as cudalock wrote it."""
-    if not path.is_file():
-        return
-    content = path.read_bytes()
-    seal = _CHECKSUM_LINE.search(content)
-    fix = "give -o another file, or delete this one first"
-    if seal:
-        if seal[1].decode() != _checksum(_CHECKSUM_LINE.sub(b"", content, count=1)):
-            raise bad_input(f"{path} was edited after it was exported, so it is not replaced", fix)
-    elif content.strip() and not content.startswith(_FIRST_LINE):
-        raise bad_input(f"{path} is not an earlier export, so it is not replaced", fix)
-
-
-def _checksum(content: bytes) -> str:
-    """Hash the words alone, since git and editors change line ends and spacing."""
-    return hashlib.sha256(b" ".join(content.split())).hexdigest()[:12]
