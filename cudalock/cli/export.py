@@ -24,7 +24,7 @@ from cudalock.lock.parts import Selection, selected
 @click.command("export")
 @click.option(
     "--format",
-    type=click.Choice(FORMATS),
+    type=click.Choice(list(FORMATS)),
     metavar="FORMAT",
     help=f"{', '.join(FORMATS)}. Needed unless the name of FILE implies it.",
 )

@@ -29,9 +29,8 @@ from cudalock.files.storage import is_stream
 from cudalock.lock.changes import Change, compare_targets
 from cudalock.lock.exports.formats import (
     caveats,
-    check_output,
-    companion_of,
     format_for,
+    reserve_paths,
     write_export,
 )
 from cudalock.lock.graph import packages_of
@@ -73,11 +72,7 @@ def command(**given: Any) -> int:
     if name is not None and not re.fullmatch(NAME, name):
         raise bad_input(f"--target: {name!r} may hold only letters, digits, '.', '_' and '-'")
     export_format = format_for(output) if output else None
-    exports = [output] if output else []
-    if export_format == "explicit":
-        exports.append(companion_of(output))
-    for path in exports:
-        check_output(path, lock_path)
+    exports = reserve_paths(export_format, lock_path, output) if export_format else []
 
     def solve_and_export(job: Job) -> list[Solved]:
         results = solve_project(job)

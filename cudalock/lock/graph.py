@@ -28,8 +28,13 @@ def find_packages(target: LockedTarget, written: str) -> list[LockedPackage]:
 
 
 def packages_of(target: LockedTarget, line: str) -> list[LockedPackage]:
-    """What one of the target's requested lines became."""
+    """Return the packages that one of the target's requested lines became."""
     return find_packages(target, name_in(line))
+
+
+def requested_packages(target: LockedTarget) -> list[LockedPackage]:
+    """Return the packages that all of the target's requested lines became."""
+    return [package for line in target.requested for package in packages_of(target, line)]
 
 
 def name_in(line: str) -> str:

@@ -3,42 +3,51 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cudalock.core.findings import bad_input
+from cudalock.core.findings import Finding, bad_input
 from cudalock.core.redaction import PLACEHOLDER
 from cudalock.cuda.compat import lifted
 from cudalock.index.condarc import default_channel
+from cudalock.lock.exports import requirements
 from cudalock.lock.exports.common import (
     exported_url,
     header,
+    login_caveats,
+    partial_export,
     relative_path,
+    sealed,
+    signed_link_caveats,
     source_advice,
     stand_in_advice,
 )
 from cudalock.lock.exports.requirements import link_options, requirement_line
-from cudalock.lock.graph import in_dependency_order, packages_of
+from cudalock.lock.graph import in_dependency_order, requested_packages
 from cudalock.lock.model import DEFAULT_LOCK, DEFAULT_TARGET, LockedPackage, LockedTarget
 
 
 def render_environment(target: LockedTarget, lock_dir: Path, output_dir: Path) -> str:
-    conda, wheels = target.conda_layer, target.wheel_layer
+    """Return an environment.yml that pins every package, and marks the requested ones."""
+    conda = target.conda_layer
+    wheels = target.wheel_layer
     channels = _channels(target, lock_dir) or [default_channel()]
-    lines = {each: requirement_line(each, lock_dir, output_dir) for each in wheels}
+    lines = {package: requirement_line(package, lock_dir, output_dir) for package in wheels}
     for package in conda:
         assert package.conda
         # A build of one name and version may exist in two channels.
         channel = f"{_channel(package, lock_dir)}::" if len(channels) > 1 else ""
         lines[package] = f"{channel}{package.name}={package.version}={package.conda.build}"
-    dependencies: list[Any] = [lines[each] for each in conda]
+    dependencies: list[Any] = [lines[package] for package in conda]
     if not conda:
         oldest = target.runs_on.python
         python = f"python>={oldest},<{oldest.major}.{oldest.minor + 1}"
         dependencies = [python if oldest.patch else f"python={oldest.major}.{oldest.minor}", "pip"]
     advice = []
     if wheels:
-        dependencies.append({"pip": [*link_options(wheels), *(lines[each] for each in wheels)]})
+        pins = [lines[package] for package in wheels]
+        dependencies.append({"pip": [*link_options(wheels), *pins]})
         advice = [
             "The list is complete: set PIP_NO_DEPS=1 when you create it.",
             *stand_in_advice(target),
@@ -51,65 +60,102 @@ def render_environment(target: LockedTarget, lock_dir: Path, output_dir: Path) -
     }
     if target.variables:
         document["variables"] = dict(target.variables)
-    asked = (package for line in target.requested for package in packages_of(target, line))
-    marked = {_yaml([lines[each]]).strip() for each in asked}
+    marked = {_yaml([lines[package]]).strip() for package in requested_packages(target)}
     rows = _yaml(document).splitlines()
     body = "".join(f"{row}  # requested\n" if row.strip() in marked else f"{row}\n" for row in rows)
     return header(target, *advice, *_override_advice(target)) + body
 
 
+def environment_caveats(target: LockedTarget, output: Path | None) -> Iterator[Finding]:
+    """Warn of what an environment.yml leaves out."""
+    return login_caveats(target)
+
+
 def render_explicit(target: LockedTarget, lock_dir: Path, output_dir: Path) -> str:
+    """Return the addresses of the conda packages, in the order in which to link them."""
     advice = ["Install it with: conda create --name NAME --file FILE"]
     if target.wheel_layer:
         advice.append("This format cannot hold the lock's wheels; they are in a requirements file.")
-    lines = [
-        f"{exported_url(each, lock_dir)}#{(each.conda and each.conda.md5) or each.sha256}\n"
-        for each in in_dependency_order(_conda_layer(target, "an explicit file"))
-    ]
-    platform = f"# platform: {target.solved_for.platform}\n@EXPLICIT\n"
-    return header(target, *advice) + platform + "".join(lines)
+    text = f"# platform: {target.solved_for.platform}\n@EXPLICIT\n"
+    for package in in_dependency_order(_conda_layer(target, "an explicit file")):
+        assert package.conda
+        text += f"{exported_url(package, lock_dir)}#{package.conda.md5 or package.sha256}\n"
+    return header(target, *advice) + text
+
+
+def matches_explicit(path: Path) -> bool:
+    """Tell whether a file has one of the usual names of an explicit list."""
+    return bool(re.search(r"explicit|^spec-file\.txt$|^conda.*\.lock$", path.name))
+
+
+def wheels_file_of(explicit: Path) -> Path:
+    """Return the path of the requirements file that goes with an explicit list."""
+    return explicit.with_name(f"{explicit.stem}-requirements.txt")
+
+
+def explicit_companions(target: LockedTarget, lock_dir: Path, output: Path) -> dict[Path, str]:
+    """Return the requirements file for the wheels, if there are any."""
+    if not target.wheel_layer:
+        return {}
+    return {wheels_file_of(output): sealed(requirements.render(target, lock_dir, output.parent))}
+
+
+def explicit_caveats(target: LockedTarget, output: Path | None) -> Iterator[Finding]:
+    """Warn of what an explicit list leaves out, and say where the wheels are."""
+    if target.wheel_layer and output and wheels_file_of(output).exists():
+        message = f"an explicit file cannot hold wheels; they are in {wheels_file_of(output)}"
+        yield partial_export(message, "install that afterwards, with `pip install --no-deps -r`")
+    elif target.wheel_layer:
+        message = "an explicit file cannot hold wheels, so the lock's are left out"
+        yield partial_export(message, "export them too, with --format requirements")
+    yield from login_caveats(target)
 
 
 def render_conda_lock(target: LockedTarget, lock_dir: Path, output_dir: Path) -> str:
+    """Return a conda-lock.yml of both layers."""
     platform = target.solved_for.platform
-    conda, wheels = _conda_layer(target, "a conda-lock file"), target.wheel_layer
-    if unhashed := [package.name for package in wheels if not package.sha256]:
+    packages = [*_conda_layer(target, "a conda-lock file"), *target.wheel_layer]
+    if unhashed := [package.name for package in target.wheel_layer if not package.sha256]:
         message = f"a conda-lock file needs a hash of each package, and {unhashed[0]} is not a file"
         raise bad_input(message, "use --format environment")
     needs = {"cuda": target.cuda, "driver": target.runs_on.driver, "glibc": target.runs_on.glibc}
-    document = {
-        "version": 1,
-        "metadata": {
-            "content_hash": {platform: target.request_hash},
-            "channels": [
-                {"url": each, "used_env_vars": PLACEHOLDER.findall(each)}
-                for each in _channels(target, lock_dir)
-            ],
-            "platforms": [platform],
-            "sources": [relative_path(DEFAULT_LOCK, lock_dir, output_dir)],
-            "custom_metadata": {
-                f"cudalock-{key}": str(value) for key, value in needs.items() if value
-            },
-        },
-        "package": [
-            {
-                "name": package.name,
-                "version": package.version,
-                "manager": "conda" if package.conda else "pip",
-                "platform": platform,
-                "dependencies": _dependencies(package, target),
-                "url": exported_url(package, lock_dir),
-                "hash": {
-                    **({"md5": package.conda.md5} if package.conda and package.conda.md5 else {}),
-                    "sha256": package.sha256,
-                },
-                "category": "main",
-                "optional": False,
-            }
-            for package in (*conda, *wheels)
+    metadata = {
+        "content_hash": {platform: target.request_hash},
+        "channels": [
+            {"url": channel, "used_env_vars": PLACEHOLDER.findall(channel)}
+            for channel in _channels(target, lock_dir)
         ],
+        "platforms": [platform],
+        "sources": [relative_path(DEFAULT_LOCK, lock_dir, output_dir)],
+        "custom_metadata": {f"cudalock-{key}": str(value) for key, value in needs.items() if value},
     }
+    entries = [_conda_lock_entry(package, target, lock_dir) for package in packages]
+    document = {"version": 1, "metadata": metadata, "package": entries}
     return header(target, "Install it with: conda-lock install --name NAME FILE") + _yaml(document)
+
+
+def conda_lock_caveats(target: LockedTarget, output: Path | None) -> list[Finding]:
+    """Warn of what a conda-lock.yml leaves out."""
+    return [*signed_link_caveats(target, "conda-lock"), *login_caveats(target)]
+
+
+def _conda_lock_entry(
+    package: LockedPackage, target: LockedTarget, lock_dir: Path
+) -> dict[str, Any]:
+    hashes = {"sha256": package.sha256}
+    if package.conda and package.conda.md5:
+        hashes = {"md5": package.conda.md5, **hashes}
+    return {
+        "name": package.name,
+        "version": package.version,
+        "manager": "conda" if package.conda else "pip",
+        "platform": target.solved_for.platform,
+        "dependencies": _dependencies(package, target),
+        "url": exported_url(package, lock_dir),
+        "hash": hashes,
+        "category": "main",
+        "optional": False,
+    }
 
 
 def _conda_layer(target: LockedTarget, what: str) -> list[LockedPackage]:
@@ -122,7 +168,7 @@ def _conda_layer(target: LockedTarget, what: str) -> list[LockedPackage]:
 
 def _dependencies(package: LockedPackage, target: LockedTarget) -> dict[str, str]:
     if package.conda is None:
-        wheels = {each.name for each in target.wheel_layer}
+        wheels = {wheel.name for wheel in target.wheel_layer}
         return {name: "*" for name in package.dependencies if name in wheels}
     parts = (spec.partition(" ") for spec in package.conda.depends)
     return {name: bounds for name, _, bounds in parts}
@@ -133,14 +179,16 @@ def _channels(target: LockedTarget, lock_dir: Path) -> list[str]:
 
 
 def _channel(package: LockedPackage, lock_dir: Path) -> str:
-    return (package.conda and package.conda.channel) or exported_url(package, lock_dir).rsplit(
-        "/", 2
-    )[0]
+    if package.conda and package.conda.channel:
+        return package.conda.channel
+    return exported_url(package, lock_dir).rsplit("/", 2)[0]
 
 
 def _override_advice(target: LockedTarget) -> list[str]:
-    driver = lifted(target.solved_for, [each.evidence for each in target.packages]).driver
-    depends = (spec for each in target.conda_layer if each.conda for spec in each.conda.depends)
+    driver = lifted(target.solved_for, [package.evidence for package in target.packages]).driver
+    depends = (
+        spec for package in target.conda_layer if package.conda for spec in package.conda.depends
+    )
     if driver and any(spec.startswith("__cuda") for spec in depends):
         return [f"On a machine with no GPU, set CONDA_OVERRIDE_CUDA={driver.cuda}."]
     return []

@@ -10,25 +10,21 @@ from cudalock.lock.exports.common import conda_advice, header
 from cudalock.lock.model import LockedTarget
 
 
-def render_constraints(target: LockedTarget, lock_dir: Path, output_dir: Path) -> str:
-    """Return the pins of a target's GPU stack.
-
-    GPU builds, and what they need a certain release of, as an old torch does of NumPy.
-    """
+def render(target: LockedTarget, lock_dir: Path, output_dir: Path) -> str:
+    """Return the pins of GPU builds, and of what they bound, as an old torch does NumPy."""
     machine = target.solved_for
-    named = [each for each in target.wheel_layer if each.source in ("wheel", "sdist")]
-    stack = [
-        e
-        for e in named
-        if e.evidence.kind in ("gpu", "cpu") or e.evidence.family or e.evidence.torch_link
-    ]
-    demands = (demand for each in stack for demand in constraints(each.evidence, machine))
-    names = {each.name for each in stack} | {each.name for each in demands if each.specifier}
-    lines, advice = (
-        [],
-        ["Use it with `-c FILE` in pip or `uv pip`, or as uv's constraint-dependencies."],
-    )
-    for package in (each for each in named if each.name in names):
+    named = [package for package in target.wheel_layer if package.source in ("wheel", "sdist")]
+    names = set()
+    for package in named:
+        build = package.evidence
+        if build.kind in ("gpu", "cpu") or build.family or build.torch_link:
+            names.add(package.name)
+            names.update(demand.name for demand in constraints(build, machine) if demand.specifier)
+    advice = ["Use it with `-c FILE` in pip or `uv pip`, or as uv's constraint-dependencies."]
+    lines = []
+    for package in named:
+        if package.name not in names:
+            continue
         line = f"{package.name}=={package.version}"
         if "+" in package.version:  # other systems have no such build
             line += f" ; sys_platform == '{system_of(machine.platform)[0]}'"

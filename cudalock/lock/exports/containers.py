@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import json
+import os
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from cudalock.core.findings import bad_input
-from cudalock.lock.exports.common import header, servers_with_logins, variables_in
+from cudalock.core.findings import Finding, bad_input
+from cudalock.lock.exports.common import (
+    header,
+    login_caveats,
+    partial_export,
+    servers_with_logins,
+    variables_in,
+)
 from cudalock.lock.exports.recipe_sources import NEVER_COPIED, copying_folder
 from cudalock.lock.exports.recipe_steps import APP, PREFIX, Copy, Export, Run, is_project, steps
-from cudalock.lock.model import LockedTarget
+from cudalock.lock.model import ENVIRONMENTS, LockedTarget
 
 _SOURCES = "/sources"
 _DOCKER_PLATFORMS = {"linux-64": "linux/amd64", "linux-aarch64": "linux/arm64"}
@@ -24,6 +32,7 @@ _CONDA_ACTIVATION = (
 
 
 def render_dockerfile(target: LockedTarget, lock_dir: Path, output_dir: Path) -> str:
+    """Return a Dockerfile that installs the target."""
     _check(target)
     recipe = list(steps(target, lock_dir, output_dir))
     folders = [step for step in recipe if isinstance(step, Copy) and step.is_folder]
@@ -48,7 +57,7 @@ def render_dockerfile(target: LockedTarget, lock_dir: Path, output_dir: Path) ->
             lines.append(f"COPY --from=sources {json.dumps([_SOURCES + step.place, step.place])}")
         else:
             # Docker expands variables and patterns even in this form.
-            plain = step.source.translate({ord(e): f"[{e}]" for e in "*?["}).replace("$", "\\$")
+            plain = re.sub(r"[*?\[]", r"[\g<0>]", step.source).replace("$", "\\$")
             lines.append(f"COPY {json.dumps([plain, step.place])}")
     if any(map(is_project, target.packages)):
         lines.append(f"WORKDIR {APP}")
@@ -78,11 +87,44 @@ def _from(target: LockedTarget) -> str:
     return f"FROM --platform={_DOCKER_PLATFORMS[target.solved_for.platform]} {_base(target)}"
 
 
-def render_dockerignore() -> str:
-    return "".join(f"**/{name}\n" for name in NEVER_COPIED)
+def matches_dockerfile(path: Path) -> bool:
+    """Tell whether a file is named like a Dockerfile or a Containerfile."""
+    return bool(re.search(r"(?i)(docker|container)file", path.name))
+
+
+def dockerfile_companions(target: LockedTarget, lock_dir: Path, output: Path) -> dict[Path, str]:
+    """Return a .dockerignore, unless there is one."""
+    path = output.with_name(".dockerignore")
+    if os.path.lexists(path):
+        return {}
+    return {path: "".join(f"**/{name}\n" for name in NEVER_COPIED)}
+
+
+def dockerfile_caveats(target: LockedTarget, output: Path | None) -> Iterator[Finding]:
+    """Warn of a .dockerignore that lets too much in, and say how to pass secrets to the build."""
+    ignore = output.with_name(".dockerignore") if output else None
+    if ignore and ignore.is_file() and ENVIRONMENTS.encode() not in ignore.read_bytes():
+        message = f"{ignore} lets the installed environment into the build"
+        yield partial_export(message, f"add the line {ENVIRONMENTS}")
+    fix = "put it into ~/.netrc, then: docker build --secret id=netrc,src=$HOME/.netrc ."
+    yield from login_caveats(target, fix)
+    secrets = " ".join(f"--secret id={name}" for name in variables_in(target))
+    yield from _variable_caveats(target, f"docker build {secrets} .\n")
+
+
+def apptainer_caveats(target: LockedTarget, output: Path | None) -> list[Finding]:
+    """Warn of the secrets that the build needs."""
+    return [*login_caveats(target), *_variable_caveats(target)]
+
+
+def _variable_caveats(target: LockedTarget, command: str = "") -> Iterator[Finding]:
+    if names := variables_in(target):
+        message = f"the build needs {', '.join(names)}, and installers note addresses in the image"
+        yield partial_export(message, f"{command}keep the image as private as the values")
 
 
 def render_apptainer(target: LockedTarget, lock_dir: Path, output_dir: Path) -> str:
+    """Return an Apptainer definition that installs the target."""
     _check(target)
     sections: dict[str, list[str]] = {"%setup": [], "%files": [], "%post": [], "%environment": []}
     if target.conda_layer:
@@ -103,9 +145,8 @@ def render_apptainer(target: LockedTarget, lock_dir: Path, output_dir: Path) -> 
         elif shlex.quote(step.source) == step.source:
             sections["%files"].append(f"{step.source} {step.place}")
         else:
-            raise bad_input(
-                f"Apptainer would take the path {step.source!r} for shell text", "rename it"
-            )
+            message = f"Apptainer would take the path {step.source!r} for shell text"
+            raise bad_input(message, "rename it")
     text = f"Bootstrap: docker\nFrom: {_base(target)}\n"
     for name, lines in sections.items():
         if lines:
@@ -118,19 +159,19 @@ def render_apptainer(target: LockedTarget, lock_dir: Path, output_dir: Path) -> 
 
 def _env(variables: Mapping[str, str]) -> Iterator[str]:
     for name, value in variables.items():
-        escaped = value.translate({ord(each): f"\\{each}" for each in '\\"$'})
+        escaped = re.sub(r'[\\"$]', r"\\\g<0>", value)
         yield f'ENV {name}="{escaped}"'
 
 
 def _check(target: LockedTarget) -> None:
+    """Refuse a target that no recipe can install."""
     if target.solved_for.platform not in _DOCKER_PLATFORMS:
         raise bad_input(f"a container is for Linux, not {target.solved_for.platform}")
     compiles = "nvcc" in target.requested or any(p.evidence.compiles_cuda for p in target.packages)
     if target.toolchain and target.toolchain.nvcc == "host" and compiles:
         message = f"the lock has no nvcc {target.toolchain.cuda}, so a recipe cannot build with it"
-        raise bad_input(
-            message, "solve with --relax, which moves to a CUDA whose nvcc can be locked"
-        )
+        fix = "solve with --relax, which moves to a CUDA whose nvcc can be locked"
+        raise bad_input(message, fix)
     if broken := next((name for name, value in target.variables if not value.isprintable()), None):
         raise bad_input(f"the variable {broken} has a line break, which a recipe cannot hold")
     if local := next((package for package in target.conda_layer if package.path), None):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,20 +13,46 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from cudalock.core.findings import Finding
 from cudalock.cuda.target import MACHINES, system_of
-from cudalock.lock.exports.common import conda_advice, header, relative_path, source_advice
+from cudalock.lock.exports.common import (
+    conda_advice,
+    conda_caveats,
+    header,
+    login_caveats,
+    partial_export,
+    relative_path,
+    signed_link_caveats,
+    source_advice,
+    variables_in,
+)
 from cudalock.lock.model import LockedPackage, LockedTarget
 
 
-def is_pylock_name(name: str) -> bool:
+def matches(path: Path) -> bool:
     """Tell whether installers would take a file of this name for a pylock file."""
-    return bool(re.fullmatch(r"pylock(\.[^.]+)?\.toml", name))
+    return bool(re.fullmatch(r"pylock(\.[^.]+)?\.toml", path.name))
 
 
-def render_pylock(target: LockedTarget, lock_dir: Path, output_dir: Path) -> str:
+def caveats(target: LockedTarget, output: Path | None) -> Iterator[Finding]:
+    """Warn of what a pylock file leaves out, and of a name that installers do not take."""
+    yield from conda_caveats(target, "pylock")
+    if output and output.is_file() and not matches(output) and not target.conda_layer:
+        message = f"installers will not recognise {output} as a pylock file"
+        yield Finding("bad-input", "warning", message, "name it pylock.toml or pylock.NAME.toml")
+    yield from signed_link_caveats(target, "pylock")
+    yield from login_caveats(target)
+    if names := variables_in(target):
+        message = f"installers do not fill in {', '.join(names)} in a pylock file"
+        yield partial_export(message, "use --format requirements")
+
+
+def render(target: LockedTarget, lock_dir: Path, output_dir: Path) -> str:
+    """Return a pylock file of the target's wheels. What a machine needs is under `tool`."""
     import tomli_w
 
-    machine, runs_on = target.solved_for, target.runs_on
+    machine = target.solved_for
+    runs_on = target.runs_on
     major, minor = machine.python.series
     names = {package.name for package in target.wheel_layer}
     needs = {
@@ -35,7 +62,8 @@ def render_pylock(target: LockedTarget, lock_dir: Path, output_dir: Path) -> str
         "architectures": [str(capability) for capability in runs_on.architectures],
         "glibc": runs_on.glibc and str(runs_on.glibc),
     }
-    system, processor = system_of(machine.platform)[0], MACHINES[machine.platform]
+    system = system_of(machine.platform)[0]
+    processor = MACHINES[machine.platform]
     document = pylock.Pylock(
         lock_version=Version("1.0"),
         created_by="cudalock",
@@ -53,7 +81,8 @@ def _package(
 ) -> pylock.Package:
     path = relative_path(package.path, lock_dir, output_dir) if package.path else None
     url = None if path else package.url
-    subdirectory, hashes = package.subdirectory or None, {"sha256": package.sha256}
+    subdirectory = package.subdirectory or None
+    hashes = {"sha256": package.sha256}
     dependencies = [{"name": name} for name in package.dependencies if name in locked]
     entry = pylock.Package(name=canonicalize_name(package.name), dependencies=dependencies or None)
     # The format forbids a version for a source tree.
@@ -74,7 +103,8 @@ def _package(
             url=url, path=path, hashes=hashes, subdirectory=subdirectory
         )
         return replace(entry, archive=archive)
-    name, size = package.filename, package.size
+    name = package.filename
+    size = package.size
     if package.source == "wheel":
         wheel = pylock.PackageWheel(name=name, url=url, path=path, size=size, hashes=hashes)
         return replace(entry, wheels=[wheel])

@@ -6,9 +6,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from cudalock.core.findings import Finding
 from cudalock.lock.exports.common import (
     conda_advice,
+    conda_caveats,
     header,
+    login_caveats,
     pip_url,
     relative_path,
     source_advice,
@@ -17,7 +20,8 @@ from cudalock.lock.exports.common import (
 from cudalock.lock.model import LockedPackage, LockedTarget
 
 
-def render_requirements(target: LockedTarget, lock_dir: Path, output_dir: Path) -> str:
+def render(target: LockedTarget, lock_dir: Path, output_dir: Path) -> str:
+    """Return a requirements file of all the target's wheels."""
     packages = target.wheel_layer
     # One --hash makes pip demand one of every line, which a folder or repository cannot give.
     hashed = all(package.sha256 and not package.subdirectory for package in packages)
@@ -26,14 +30,19 @@ def render_requirements(target: LockedTarget, lock_dir: Path, output_dir: Path) 
     advice += [*conda_advice(target), *stand_in_advice(target), *source_advice(target)]
     if any(package.path for package in packages):
         advice.append("Run that in this file's folder: paths start from the working directory.")
-    lines = [
-        f"{_plain(package, lock_dir, output_dir)} \\\n    --hash=sha256:{package.sha256}\n"
-        if hashed
-        else f"{requirement_line(package, lock_dir, output_dir)}\n"
-        for package in packages
-    ]
-    options = [f"{option}\n" for option in link_options(packages)]
-    return header(target, *advice) + "".join([*options, *lines])
+    lines = link_options(packages)
+    for package in packages:
+        if hashed:
+            line = _plain(package, lock_dir, output_dir)
+            lines.append(f"{line} \\\n    --hash=sha256:{package.sha256}")
+        else:
+            lines.append(requirement_line(package, lock_dir, output_dir))
+    return header(target, *advice) + "".join(f"{line}\n" for line in lines)
+
+
+def caveats(target: LockedTarget, output: Path | None) -> list[Finding]:
+    """Warn of what a requirements file leaves out."""
+    return [*conda_caveats(target, "requirements"), *login_caveats(target)]
 
 
 def link_options(packages: Sequence[LockedPackage]) -> list[str]:
@@ -41,11 +50,14 @@ def link_options(packages: Sequence[LockedPackage]) -> list[str]:
 
     A signed link expires, so its package is named by version, and found on its page.
     """
-    return [f"--find-links {page}" for page in sorted({p.page for p in packages if p.page})]
+    return [
+        f"--find-links {page}"
+        for page in sorted({package.page for package in packages if package.page})
+    ]
 
 
 def requirement_line(package: LockedPackage, lock_dir: Path, output_dir: Path) -> str:
-    """A line that carries its own hash or commit, if it has one."""
+    """Return a package's line, which carries its own hash or commit if it has one."""
     if package.source == "path":
         folder = _path(package, lock_dir, output_dir) or pip_url(package, lock_dir)
         return f"-e {folder}" if package.editable else folder
