@@ -45,19 +45,20 @@ def read_pins(path: Path) -> Pins:
     if "\n|||||||" in text:
         with contextlib.suppress(BadInput):  # both sides may have added the lock
             base = parse_lock(_side(text, "base"), path)
-    lock, conflicted, second_choices = ours, set(), {}
+    lock = ours
+    second_choices = {}
     for other in theirs.targets:
         own = ours.find(other.name)
         if own is not None and own != other:
             other, second_choices[own.name] = _joined(own, other, base.find(own.name))
-            conflicted.add(own.name)
         lock = lock.with_target(other)
-    return Pins(lock, frozenset(conflicted), second_choices)
+    return Pins(lock, frozenset(second_choices), second_choices)
 
 
 def _side(text: str, name: str) -> str:
-    """The file as one side of the merge has it."""
-    kept, part = [], "all"
+    """Return the file as one side of the merge has it."""
+    kept = []
+    part = "all"
     for line in text.splitlines(keepends=True):
         if line[:7] in _MARKERS:
             part = _MARKERS[line[:7]]
@@ -69,11 +70,11 @@ def _side(text: str, name: str) -> str:
 def _joined(
     ours: LockedTarget, theirs: LockedTarget, base: LockedTarget | None
 ) -> tuple[LockedTarget, list[LockedPackage]]:
-    """Join the packages of a conflict's two sides.
+    """Join the packages of a conflict's two sides, and return the pins that lost as well.
 
-    Both sides' packages. Of two pins, one that a side changed comes first, else the newer.
+    Of two pins, one that a side changed comes first, else the newer.
     """
-    unchanged = {(each.name, each.version) for each in base.packages} if base else set()
+    unchanged = {(pin.name, pin.version) for pin in base.packages} if base else set()
 
     def preference(package: LockedPackage) -> tuple[bool, Version]:
         return (package.name, package.version) not in unchanged, _version(package)

@@ -14,16 +14,18 @@ from cudalock.lock.model import LockedPackage, LockedTarget
 
 
 def find_packages(target: LockedTarget, written: str) -> list[LockedPackage]:
-    """The locked packages that a name means, be it `cupy`, `cuda` or one with a stand-in."""
+    """Return the locked packages that a name means, be it `cupy`, `cuda` or one with a stand-in."""
     names = meanings(written)
     if names in (["cuda"], ["cudatoolkit"]):
         return [package for package in target.packages if _is_runtime(package)]
-    in_conda = [p for p in target.conda_layer if p.name == written.lower()]
+    conda = target.conda_layer
+    found = [package for package in conda if package.name == written.lower()]
     if names == [compat.LINE]:
-        in_conda += [p for p in target.conda_layer if p.name == compat.PACKAGE]
-    in_conda = in_conda or [p for p in target.conda_layer if set(names) & {*p.evidence.pypi_names}]
+        found += [package for package in conda if package.name == compat.PACKAGE]
+    if not found:
+        found = [package for package in conda if set(names) & set(package.evidence.pypi_names)]
+    found += [package for package in target.wheel_layer if package.name in names]
     spares = [row.package for row in stand_ins() if row.replaced in names]
-    found = in_conda + [package for package in target.wheel_layer if package.name in names]
     return found or [package for package in target.packages if package.name in spares]
 
 
@@ -38,13 +40,15 @@ def requested_packages(target: LockedTarget) -> list[LockedPackage]:
 
 
 def name_in(line: str) -> str:
+    """Return the name that a requested line starts with, without its channel."""
     return re.split(r"[^\w.-]", line.removeprefix("conda:").rpartition("::")[2])[0]
 
 
 def with_dependencies(target: LockedTarget, roots: Iterable[LockedPackage]) -> set[str]:
-    """The names of some packages, and of all that they need."""
+    """Return the names of some packages, and of all that they need."""
     needs = {package.name: package.dependencies for package in target.packages}
-    found, waiting = set(), [package.name for package in roots]
+    found = set()
+    waiting = [package.name for package in roots]
     while waiting:
         if (name := waiting.pop()) in needs and name not in found:
             found.add(name)
@@ -54,28 +58,31 @@ def with_dependencies(target: LockedTarget, roots: Iterable[LockedPackage]) -> s
 
 def _is_runtime(package: LockedPackage) -> bool:
     libraries = components_in(package.name) if package.conda else [component_of_wheel(package.name)]
-    return any(each in runtime_components() for each in libraries)
+    return any(library in runtime_components() for library in libraries)
 
 
 def chains_to(target: LockedTarget, name: str) -> list[tuple[str, list[LockedPackage]]]:
-    """For each requested line that leads to a package, the shortest way there."""
+    """Return each requested line that leads to a package, with the shortest way there."""
     by_name = {package.name: package for package in target.packages}
     chains = []
     for line in target.requested:
         starts = packages_of(target, line)
-        queue, seen = deque([start] for start in starts), {start.name for start in starts}
-        while queue and queue[0][-1].name != name:
+        queue = deque([start] for start in starts)
+        seen = {start.name for start in starts}
+        while queue:
             chain = queue.popleft()
-            further = [n for n in chain[-1].dependencies if n in by_name and n not in seen]
-            seen.update(further)
-            queue += ([*chain, by_name[each]] for each in further)
-        if queue:
-            chains.append((line, queue[0]))
+            if chain[-1].name == name:
+                chains.append((line, chain))
+                break
+            for needed in chain[-1].dependencies:
+                if needed in by_name and needed not in seen:
+                    seen.add(needed)
+                    queue.append([*chain, by_name[needed]])
     return sorted(chains, key=lambda pair: len(pair[1]))
 
 
 def in_dependency_order(packages: Sequence[LockedPackage]) -> list[LockedPackage]:
-    """Each package after those that it needs, as far as cycles allow. Python comes before pip."""
+    """Put each package after those that it needs, as far as cycles allow, and Python before pip."""
     by_name = {package.name: package for package in packages}
     ordered: dict[str, LockedPackage] = {}
     entered: set[str] = set()
@@ -86,6 +93,7 @@ def in_dependency_order(packages: Sequence[LockedPackage]) -> list[LockedPackage
             ordered.setdefault(stack.pop(), by_name[name])
             continue
         entered.add(name)
-        needed = (each for each in reversed(by_name[name].dependencies) if each in by_name)
-        stack += [e for e in needed if e not in entered and (name, e) != ("python", "pip")]
+        for needed in reversed(by_name[name].dependencies):
+            if needed in by_name and needed not in entered and (name, needed) != ("python", "pip"):
+                stack.append(needed)
     return list(ordered.values())

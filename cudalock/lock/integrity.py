@@ -1,4 +1,4 @@
-"""Is a target still what `solve` wrote?"""
+"""Telling whether a target is still what `solve` wrote."""
 
 from __future__ import annotations
 
@@ -17,13 +17,16 @@ _FILES = ("package", "build-requirement", "nvcc-archive")
 
 
 def packages_hash(packages: Iterable[LockedPackage]) -> str:
-    """A hash of which packages there are."""
-    lines = (f"{p.name} {p.version} {p.source} {p.sha256} {p.commit}\n" for p in packages)
+    """Return a hash of which packages there are."""
+    lines = (
+        f"{file.name} {file.version} {file.source} {file.sha256} {file.commit}\n"
+        for file in packages
+    )
     return hashlib.sha256("".join(sorted(lines)).encode()).hexdigest()[:16]
 
 
 def contents_hash(table: Mapping[str, Any]) -> str:
-    """A hash of all that changes what runs, from a target's table as the file has it."""
+    """Return a hash of all that changes what runs, from a target's table as the file has it."""
 
     def counted(values: Mapping[str, Any]) -> dict[str, Any]:
         kept = {key: value for key, value in values.items() if key not in _UNCOUNTED}
@@ -39,7 +42,7 @@ def contents_hash(table: Mapping[str, Any]) -> str:
 
 
 def flaws(target: LockedTarget) -> Iterator[str]:
-    """Signs that a target has lost, gained or changed a package. It is then not installed."""
+    """Yield the signs that a target has lost, gained or changed a package, and is not installed."""
     names = {package.name for package in target.packages}
     for package in target.packages:
         for needed in package.dependencies:
@@ -53,16 +56,16 @@ def flaws(target: LockedTarget) -> Iterator[str]:
         certain = (line for line in missing if ";" not in line and "${" not in line)
         yield from (f"nothing is locked for {line}" for line in certain)
     is_sealed = target.contents_hash and not target.is_edited
-    addresses = [f"{each.url} {each.page}" for each in target.files]
-    addresses += [each.url for each in target.archives]
-    if not is_sealed and any("${" in each for each in addresses):
+    addresses = [f"{file.url} {file.page}" for file in target.files]
+    addresses += [archive.url for archive in target.archives]
+    if not is_sealed and any("${" in address for address in addresses):
         yield "it asks for a variable's value, and is not as `cudalock solve` wrote it"
     if is_altered:
         yield "its packages, versions or hashes are not those that `cudalock solve` wrote"
 
 
 def edits(target: LockedTarget) -> Iterator[str]:
-    """Signs of any other change by hand."""
+    """Yield the signs of any other change by hand."""
     if not target.packages_hash:
         yield "its packages-hash is missing"
     elif target.is_edited:

@@ -78,15 +78,15 @@ class LockedPackage:
 
     @property
     def is_built_last(self) -> bool:
-        """cudalock builds it itself, once the rest is there. uv builds older locks' sdists."""
+        """Whether cudalock builds it itself, once the rest is there. uv builds older locks' sdists."""
         needs_environment = self.evidence.torch_link or self.evidence.compiles_cuda
-        return self.source in ("git", "path") or (
-            self.source == "sdist"
-            and bool(needs_environment or self.subdirectory or self.build_requirements)
-        )
+        if self.source == "sdist":
+            return bool(needs_environment or self.subdirectory or self.build_requirements)
+        return self.source in ("git", "path")
 
     @property
     def filename(self) -> str:
+        """The name of its file or folder."""
         if self.real_filename:
             return self.real_filename
         return (self.path or unquote(urlsplit(self.url or "").path)).rpartition("/")[2]
@@ -97,17 +97,19 @@ class LockedPackage:
         if self.conda:
             match = re.search(r"(?m)^__glibc >=(2\.[0-9]+)", "\n".join(self.conda.depends))
             return Glibc.parse(match[1]) if match else None
-        tags = self.filename.rpartition("-")[2].split(".") if self.source == "wheel" else []
+        if self.source != "wheel":
+            return None
+        tags = self.filename.rpartition("-")[2].split(".")
         return min(filter(None, map(glibc_of_tag, tags)), default=None)
 
     def location(self, lock_dir: Path) -> str:
-        """A URL for the file, whether remote or local."""
+        """Return a URL for the file, whether remote or local."""
         return self.url or (lock_dir.resolve() / (self.path or "")).resolve().as_uri()
 
 
 def needed_names(depends: Iterable[str]) -> tuple[str, ...]:
-    """The packages in conda's requirements, less the virtual ones such as __cuda."""
-    names = {re.split(r"[^\w.-]", each.rpartition("::")[2])[0].lower() for each in depends}
+    """Return the packages in conda's requirements, less the virtual ones such as __cuda."""
+    names = {re.split(r"[^\w.-]", spec.rpartition("::")[2])[0].lower() for spec in depends}
     return tuple(sorted(name for name in names if not name.startswith("__")))
 
 
@@ -134,6 +136,7 @@ class ToolkitArchive:
 
     @property
     def filename(self) -> str:
+        """The name of its file."""
         return unquote(urlsplit(self.url).path).rpartition("/")[2]
 
 
@@ -184,37 +187,44 @@ class LockedTarget:
     @property
     def servers(self) -> set[str]:
         """Those that its files, and the pages that sign links to them, come from."""
-        urls = [url for each in self.files for url in (each.url, each.page) if url]
-        return set(map(server_of, [*urls, *(each.url for each in self.archives)]))
+        urls = [url for file in self.files for url in (file.url, file.page) if url]
+        return set(map(server_of, [*urls, *(archive.url for archive in self.archives)]))
 
     @property
     def files(self) -> list[LockedPackage]:
         """Its packages, and those that they are built with."""
-        return [each for p in self.packages for each in (p, *p.build_requirements)]
+        return [
+            file for package in self.packages for file in (package, *package.build_requirements)
+        ]
 
     @property
     def archives(self) -> tuple[ToolkitArchive, ...]:
+        """The parts of NVIDIA's toolkit that its nvcc is unpacked from, if it is."""
         return self.toolchain.archives if self.toolchain else ()
 
     @property
     def conda_layer(self) -> list[LockedPackage]:
+        """Its conda packages."""
         return [package for package in self.packages if package.conda]
 
     @property
     def wheel_layer(self) -> list[LockedPackage]:
-        """A name may stand in both layers: conda's tzdata is not PyPI's."""
+        """Its other packages. A name may stand in both layers: conda's tzdata is not PyPI's."""
         return [package for package in self.packages if not package.conda]
 
 
 @dataclass(frozen=True, slots=True)
 class Lock:
+    """The environments of a project, one for each kind of machine."""
+
     targets: tuple[LockedTarget, ...]
 
     def find(self, name: str) -> LockedTarget | None:
+        """Return the target of a name, if there is one."""
         return next((target for target in self.targets if target.name == name), None)
 
     def select(self, name: str | None) -> LockedTarget:
-        """The named target, else the only one, else the default one."""
+        """Return the named target, else the only one, else the default one."""
         if name is None and len(self.targets) == 1:
             return self.targets[0]
         if target := self.find(name or DEFAULT_TARGET):
@@ -224,5 +234,6 @@ class Lock:
         raise bad_input(f"the lock {problem}", f"choose one with --target: {names}")
 
     def with_target(self, target: LockedTarget) -> Lock:
+        """Return the lock with a target added, or put in place of its namesake."""
         others = [other for other in self.targets if other.name != target.name]
-        return Lock(tuple(sorted([*others, target], key=lambda each: each.name)))
+        return Lock(tuple(sorted([*others, target], key=lambda member: member.name)))

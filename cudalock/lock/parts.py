@@ -15,6 +15,8 @@ from cudalock.lock.model import LockedPackage, LockedTarget
 
 @dataclass(frozen=True, slots=True)
 class Selection:
+    """The groups and extras that a command was asked for."""
+
     groups: Collection[str] = ()
     extras: Collection[str] = ()
     with_default_groups: bool = True
@@ -26,8 +28,9 @@ USUAL = Selection()
 def selected(
     target: LockedTarget, selection: Selection = USUAL, present: Collection[str] = ()
 ) -> LockedTarget:
-    """The target without what only other parts need. The `present` packages stay in any case."""
-    chosen, parts = _chosen_parts(target, selection), dict(target.parts)
+    """Return the target without what only other parts need. The `present` packages stay."""
+    chosen = _chosen_parts(target, selection)
+    parts = dict(target.parts)
     if not parts or any(flaws(target)):  # a damaged target has to look so to whoever installs it
         return target
 
@@ -40,7 +43,7 @@ def selected(
     optional = with_dependencies(target, packages(unwanted)).difference(present)
     roots = [package for line in requested for package in packages_of(target, line)]
     # What no line leads to was added by a rule, as a compiler is.
-    roots += [p for p in target.packages if p.conda or p.name not in optional]
+    roots += [other for other in target.packages if other.conda or other.name not in optional]
     names = with_dependencies(target, roots)
     kept = tuple(package for package in target.packages if package.name in names)
     return replace(target, requested=requested, packages=kept, packages_hash=packages_hash(kept))
@@ -52,12 +55,15 @@ def _chosen_parts(target: LockedTarget, selection: Selection) -> set[str]:
     known = [part for part, _ in target.parts]
     for part in sorted(named.difference(known)):
         if f"--{part.replace(':', '=')}" not in target.flags:
-            fix = f"it has {', '.join(map(as_flag, known))}"
-            fix = fix if known else "lock all groups and extras with `cudalock solve --project`"
+            fix = "lock all groups and extras with `cudalock solve --project`"
+            if known:
+                fix = f"it has {', '.join(map(as_flag, known))}"
             raise bad_input(f"{as_flag(part)} is not in the lock's target {target.name}", fix)
-    usual = target.default_parts
-    return named | {e for e in usual if selection.with_default_groups or e.startswith("extra:")}
+    if selection.with_default_groups:
+        return named.union(target.default_parts)
+    return named | {part for part in target.default_parts if part.startswith("extra:")}
 
 
 def as_flag(part: str) -> str:
+    """Return the flag that selects a part: `--group dev` for `group:dev`."""
     return f"--{part.replace(':', ' ')}"

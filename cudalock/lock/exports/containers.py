@@ -17,8 +17,16 @@ from cudalock.lock.exports.common import (
     servers_with_logins,
     variables_in,
 )
-from cudalock.lock.exports.recipe_sources import NEVER_COPIED, copying_folder
-from cudalock.lock.exports.recipe_steps import APP, PREFIX, Copy, Export, Run, is_project, steps
+from cudalock.lock.exports.recipe_sources import NEVER_COPIED, copy_commands
+from cudalock.lock.exports.recipe_steps import (
+    APP,
+    PREFIX,
+    Copy,
+    Run,
+    SetVariables,
+    is_project,
+    steps,
+)
 from cudalock.lock.model import ENVIRONMENTS, LockedTarget
 
 _SOURCES = "/sources"
@@ -51,7 +59,7 @@ def render_dockerfile(target: LockedTarget, lock_dir: Path, output_dir: Path) ->
     for step in recipe:
         if isinstance(step, Run):
             lines.append(f"RUN {mounts}{step.command}")
-        elif isinstance(step, Export):
+        elif isinstance(step, SetVariables):
             lines += [*_env(step.variables), f'ENV PATH="{":".join(step.folders)}:$PATH"']
         elif step.is_folder:
             lines.append(f"COPY --from=sources {json.dumps([_SOURCES + step.place, step.place])}")
@@ -78,7 +86,7 @@ def _sources_stage(target: LockedTarget, folders: Sequence[Copy], output_dir: Pa
         "WORKDIR /context",
     ]
     for folder in folders:
-        commands = copying_folder(folder, output_dir, _SOURCES)
+        commands = copy_commands(folder, output_dir, _SOURCES)
         lines += [f"RUN --mount=type=bind,target=/context {command}" for command in commands]
     return [*lines, ""]
 
@@ -132,7 +140,7 @@ def render_apptainer(target: LockedTarget, lock_dir: Path, output_dir: Path) -> 
     for step in steps(target, lock_dir, output_dir):
         if isinstance(step, Run):
             sections["%post"].append(step.command)
-        elif isinstance(step, Export):
+        elif isinstance(step, SetVariables):
             exports = [
                 f"export {name}={shlex.quote(value)}" for name, value in step.variables.items()
             ]
@@ -141,7 +149,7 @@ def render_apptainer(target: LockedTarget, lock_dir: Path, output_dir: Path) -> 
             sections["%environment"] += exports
         elif step.is_folder:
             # %files cannot leave anything out.
-            sections["%setup"] += copying_folder(step, output_dir, '"$APPTAINER_ROOTFS"')
+            sections["%setup"] += copy_commands(step, output_dir, '"$APPTAINER_ROOTFS"')
         elif shlex.quote(step.source) == step.source:
             sections["%files"].append(f"{step.source} {step.place}")
         else:

@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from cudalock.files.containment import project_root
-from cudalock.lock.exports.recipe_steps import Copy, writing
+from cudalock.lock.exports.recipe_steps import Copy, append_commands
 from cudalock.lock.model import ENVIRONMENTS
 
 _PRODUCTS = (ENVIRONMENTS, ".git", ".venv", "__pycache__", "*.egg-info")
@@ -46,27 +46,29 @@ NEVER_COPIED = (*_PRODUCTS, *_SECRETS)
 """Names that stay out of an image at any depth, even if git tracks them."""
 
 
-def copying_folder(step: Copy, recipe_dir: Path, root: str) -> Iterator[str]:
+def copy_commands(step: Copy, recipe_dir: Path, root: str) -> Iterator[str]:
     """Yield the commands, which run in the recipe's folder and need git and GNU's tools.
 
     `root` is the shell's text for the folder that stands for the image's `/`.
     """
     # The lock asks for this folder, so a rule that ignores all of it does not count.
-    if is_unignored(recipe_dir, step.source):
-        top, source = ".", step.source
-    else:
-        top, source = step.source, "."
+    top = step.source
+    source = "."
+    if _is_unignored(recipe_dir, step.source):
+        top = "."
+        source = step.source
     top_dir = (recipe_dir / top).resolve()
-    rules = outer_rules(top_dir, top_dir / source)
+    rules = _outer_rules(top_dir, top_dir / source)
     if top != ".":
         rules = [rule for rule in rules if rule.strip("/*")]
-    rules += inner_rules(top_dir, top_dir / source, NEVER_COPIED)
-    tracked = [f"./{name}" for name in tracked_despite_rules(top_dir, source)]
+    rules += _inner_rules(top_dir, top_dir / source, NEVER_COPIED)
+    tracked = [f"./{name}" for name in _tracked_despite_rules(top_dir, source)]
 
-    work, place = f"{root}/cudalock-copy", f"{root}{step.place}"
+    work = f"{root}/cudalock-copy"
+    place = f"{root}{step.place}"
     yield f"git init -q --template= {work} && mkdir -p {work}/.git/info {place}"
-    yield from writing(list(filter(str.isprintable, rules)), f"{work}/.git/info/exclude")
-    yield from writing(list(filter(str.isprintable, tracked)), f"{work}/tracked")
+    yield from append_commands(list(filter(str.isprintable, rules)), f"{work}/.git/info/exclude")
+    yield from append_commands(list(filter(str.isprintable, tracked)), f"{work}/tracked")
 
     start = "." if source == "." else f"./{source}"
     depth = 1 + len(PurePosixPath(source).parts)
@@ -90,7 +92,7 @@ def copying_folder(step: Copy, recipe_dir: Path, root: str) -> Iterator[str]:
     yield " && \\\n    ".join(commands) + " || exit 1"
 
 
-def outer_rules(top: Path, folder: Path) -> list[str]:
+def _outer_rules(top: Path, folder: Path) -> list[str]:
     """Return the rules from outside `folder` that bear on it, as lines of a .gitignore in `top`.
 
     `top` is that folder or one above it.
@@ -105,7 +107,7 @@ def outer_rules(top: Path, folder: Path) -> list[str]:
     return rules
 
 
-def inner_rules(top: Path, folder: Path, skipped: Collection[str]) -> list[str]:
+def _inner_rules(top: Path, folder: Path, skipped: Collection[str]) -> list[str]:
     """Return the rules from inside it likewise. Folders named in `skipped` are not searched."""
     rules: list[str] = []
     for parent, folders, files in os.walk(folder):
@@ -115,12 +117,12 @@ def inner_rules(top: Path, folder: Path, skipped: Collection[str]) -> list[str]:
     return rules
 
 
-def is_unignored(top: Path, path: str) -> bool:
-    """Does git say that it would take a path? False where it cannot tell."""
+def _is_unignored(top: Path, path: str) -> bool:
+    """Tell whether git says that it would take a path. False where it cannot tell."""
     return _git(top, "check-ignore", "--quiet", "--no-index", "--", f"./{path}/").returncode == 1
 
 
-def tracked_despite_rules(top: Path, path: str) -> list[str]:
+def _tracked_despite_rules(top: Path, path: str) -> list[str]:
     """Return the files below a path that git tracks although a rule matches them."""
     tracked = _git(top, "--literal-pathspecs", "ls-files", "-z", "--recurse-submodules", "--", path)
     matched = _git(top, "check-ignore", "--no-index", "--stdin", "-z", stdin=tracked.stdout)

@@ -25,34 +25,43 @@ from cudalock.lock.exports.requirements import link_options
 from cudalock.lock.graph import in_dependency_order
 from cudalock.lock.model import LockedPackage, LockedTarget, Toolchain, ToolkitArchive
 
-PREFIX, APP = "/opt/env", "/app"
-_WORK, _HOME, _TOOLKIT = "/opt/lock", "/opt/cuda", "/opt/toolkit"
+PREFIX = "/opt/env"
+APP = "/app"
+_WORK = "/opt/lock"
+_HOME = "/opt/cuda"
+_TOOLKIT = "/opt/toolkit"
 _PIP = f"{PREFIX}/bin/python -m pip install --no-cache-dir --no-deps"
 _LINES_PER_STEP = 100  # a step is one argument of `sh -c`, whose length is limited
 
 
 class Run(NamedTuple):
+    """A shell command."""
+
     command: str
 
 
 class Copy(NamedTuple):
+    """A file or folder to copy into the image."""
+
     source: str
     """From the recipe's folder."""
     place: str
     is_folder: bool
 
 
-class Export(NamedTuple):
+class SetVariables(NamedTuple):
     """Variables for the later steps, and for the image. `folders` go first on PATH."""
 
     variables: Mapping[str, str]
     folders: Sequence[str]
 
 
-Step = Run | Copy | Export
+Step = Run | Copy | SetVariables
 
 
 def steps(target: LockedTarget, lock_dir: Path, output_dir: Path) -> Iterator[Step]:
+    """Yield the steps that install a target, for a recipe that is kept in `output_dir`."""
+
     def copy(package: LockedPackage) -> Copy:
         source = relative_path(str(package.path), lock_dir, output_dir)
         if source.split("/")[0] == "..":
@@ -61,36 +70,41 @@ def steps(target: LockedTarget, lock_dir: Path, output_dir: Path) -> Iterator[St
         return Copy(source, _place(package), package.source == "path")
 
     yield from map(Run, _python(target, lock_dir))
-    files = [each for each in target.wheel_layer if not each.is_built_last]
-    yield from (copy(each) for each in files if each.path)
+    files = [file for file in target.wheel_layer if not file.is_built_last]
+    yield from (copy(file) for file in files if file.path)
     yield from map(Run, _wheels(target, files, lock_dir))
-    variables, folders = {}, [f"{PREFIX}/bin"]
+    variables = {}
+    folders = [f"{PREFIX}/bin"]
     if (toolchain := target.toolchain) and toolchain.nvcc != "host":
         yield from map(Run, _toolchain(target, toolchain))
         variables = toolchain_variables(_HOME, target.solved_for.gpus, toolchain.cuda)
         folders.insert(0, f"{_HOME}/bin")
-    yield Export(variables | dict(target.variables), folders)
-    sources = in_dependency_order([each for each in target.wheel_layer if each.is_built_last])
-    for package in sorted(sources, key=lambda each: (is_project(each), each.source == "path")):
-        if pins := [f"{each.name}=={each.version}" for each in package.build_requirements]:
-            yield from map(Run, writing(pins, f"{_WORK}/{package.name}-build.txt"))
+    yield SetVariables(variables | dict(target.variables), folders)
+    sources = in_dependency_order([source for source in target.wheel_layer if source.is_built_last])
+    sources.sort(key=lambda source: (is_project(source), source.source == "path"))
+    for package in sources:
+        if pins := [f"{tool.name}=={tool.version}" for tool in package.build_requirements]:
+            yield from map(Run, append_commands(pins, f"{_WORK}/{package.name}-build.txt"))
         if package.path:
             yield copy(package)
         yield Run(_build(target, package, lock_dir))
 
 
 def is_project(package: LockedPackage) -> bool:
-    """Is it the lock's own folder?"""
+    """Tell whether a package is the lock's own folder."""
     return package.source == "path" and package.path == "."
 
 
 def _place(package: LockedPackage) -> str:
-    """A wheel has to keep its name."""
+    """Return where a local package goes in the image. A wheel has to keep its name."""
     if is_project(package):
         return APP
-    name = package.filename if package.source == "wheel" else None
-    suffix = "".join(Path(package.filename).suffixes[-2:]) if package.source == "sdist" else ""
-    return posixpath.join(_WORK, "files", name or package.name + suffix)
+    name = package.name
+    if package.source == "wheel":
+        name = package.filename
+    elif package.source == "sdist":
+        name += "".join(Path(package.filename).suffixes[-2:])
+    return posixpath.join(_WORK, "files", name)
 
 
 def _python(target: LockedTarget, lock_dir: Path) -> Iterator[str]:
@@ -101,10 +115,11 @@ def _python(target: LockedTarget, lock_dir: Path) -> Iterator[str]:
     if not target.conda_layer:
         yield f"python -m venv {PREFIX}"
         return
-    listing = render_explicit(
-        replace(target, packages=tuple(target.conda_layer)), lock_dir, lock_dir
+    conda_only = replace(target, packages=tuple(target.conda_layer))
+    lines = render_explicit(conda_only, lock_dir, lock_dir).splitlines()
+    yield from append_commands(
+        [line for line in lines if not line.startswith("#")], f"{_WORK}/conda.txt"
     )
-    yield from writing([e for e in listing.splitlines() if e[0] != "#"], f"{_WORK}/conda.txt")
     yield f"micromamba create -y -p {PREFIX} -f {_WORK}/conda.txt && micromamba clean -y -a"
 
 
@@ -123,15 +138,15 @@ def _system_packages(target: LockedTarget) -> Iterator[str]:
 
 def _has_locked_gcc(target: LockedTarget) -> bool:
     is_usable = target.toolchain is not None and target.toolchain.nvcc != "host"
-    return is_usable and any(each.name.startswith("gxx_impl_") for each in target.conda_layer)
+    return is_usable and any(package.name.startswith("gxx_impl_") for package in target.conda_layer)
 
 
 def _wheels(target: LockedTarget, files: Sequence[LockedPackage], lock_dir: Path) -> Iterator[str]:
     if files:
-        lines = [f"{_address(each, lock_dir)} --hash=sha256:{each.sha256}" for each in files]
-        yield from writing([*link_options(files), *lines], f"{_WORK}/wheels.txt")
+        lines = [f"{_address(file, lock_dir)} --hash=sha256:{file.sha256}" for file in files]
+        yield from append_commands([*link_options(files), *lines], f"{_WORK}/wheels.txt")
         yield f"{_PIP} --require-hashes -r {_WORK}/wheels.txt"
-    if any(each.evidence.kind == "gpu" for each in target.wheel_layer):
+    if any(file.evidence.kind == "gpu" for file in target.wheel_layer):
         # In place of cudalock's import hook. The name puts these after the system's own folders.
         own = f"echo {PREFIX}/lib; " if target.conda_layer else ""
         found = f"{{ {own}find {PREFIX}/lib -type d -path '*/nvidia/*/lib'; }}"
@@ -146,11 +161,11 @@ def _address(package: LockedPackage, lock_dir: Path) -> str:
 
 
 def _toolchain(target: LockedTarget, toolchain: Toolchain) -> Iterator[str]:
-    """One folder of links to the compiler, headers and libraries, as `install` makes it."""
+    """Make one folder of links to the compiler, headers and libraries, as `install` does."""
     site = "{}/lib/python{}.{}/site-packages".format(PREFIX, *target.solved_for.python.series)
     roots = {"wheels": f"{site}/nvidia/cu{toolchain.cuda.major}", "conda": PREFIX}
     root = roots.get(toolchain.nvcc, _TOOLKIT)
-    yield from map(_unpacking, target.archives)
+    yield from map(_unpack_command, target.archives)
     # Of two files with one name, the later wins: the libraries that will be loaded come last.
     trees = f"{_TOOLKIT} {PREFIX}/targets/* {site}/nvidia/*"
     libraries = f"{PREFIX}/lib/libcu*.so.* {PREFIX}/lib/libnv*.so.* {_HOME}/lib64/lib*.so.*"
@@ -166,17 +181,18 @@ def _toolchain(target: LockedTarget, toolchain: Toolchain) -> Iterator[str]:
             f'do if [ -e "{root}/$part" ]; then ln -s "{root}/$part" "{_HOME}/$part"; fi; done',
         ]
     )
-    lead = f"{PREFIX}/bin/{MACHINES[target.solved_for.platform]}-conda-linux-gnu-"
-    lead = lead if _has_locked_gcc(target) else "/usr/bin/"
+    lead = "/usr/bin/"
+    if _has_locked_gcc(target):
+        lead = f"{PREFIX}/bin/{MACHINES[target.solved_for.platform]}-conda-linux-gnu-"
     scripts = {"nvcc": NVCC_SCRIPT.format(home=_HOME, nvcc=f"{root}/bin/nvcc")}
     for name in ("gcc", "g++"):
         scripts[name] = GCC_SCRIPT.format(home=_HOME, lasting=_HOME, root=PREFIX, gcc=lead + name)
     for name, text in scripts.items():
-        yield from writing(text.splitlines(), f"{_HOME}/bin/{name}")
+        yield from append_commands(text.splitlines(), f"{_HOME}/bin/{name}")
     yield f"cd {_HOME}/bin && chmod +x nvcc gcc g++ && ln -s gcc cc && ln -s g++ c++ && cd /"
 
 
-def _unpacking(archive: ToolkitArchive) -> str:
+def _unpack_command(archive: ToolkitArchive) -> str:
     if archive.url.startswith("file:") or "${" in archive.url:
         raise bad_input(f"{archive.filename} is from a mirror that the image cannot reach")
     file = f"{_WORK}/{archive.name}.tar.xz"
@@ -202,7 +218,7 @@ def _build(target: LockedTarget, package: LockedPackage, lock_dir: Path) -> str:
     return f"{settings}{_PIP} {shlex.join(words)}"
 
 
-def writing(lines: Sequence[str], path: str) -> Iterator[str]:
+def append_commands(lines: Sequence[str], path: str) -> Iterator[str]:
     """Yield the commands that append some lines to a file."""
     for start in range(0, len(lines), _LINES_PER_STEP):
         quoted = map(shlex.quote, lines[start : start + _LINES_PER_STEP])
