@@ -78,7 +78,7 @@ class LockedPackage:
 
     @property
     def is_built_last(self) -> bool:
-        """Whether cudalock builds it itself, once the rest is there. uv builds older locks' sdists."""
+        """Whether cudalock builds it, once the rest is there. uv builds older locks' sdists."""
         needs_environment = self.evidence.torch_link or self.evidence.compiles_cuda
         if self.source == "sdist":
             return bool(needs_environment or self.subdirectory or self.build_requirements)

@@ -69,7 +69,7 @@ def render(target: LockedTarget, lock_dir: Path, output_dir: Path) -> str:
         created_by="cudalock",
         requires_python=SpecifierSet(f">={runs_on.python},<{major}.{minor + 1}"),
         environments=[Marker(f"sys_platform == '{system}' and platform_machine == '{processor}'")],
-        packages=[_package(each, names, lock_dir, output_dir) for each in target.wheel_layer],
+        packages=[_package(wheel, names, lock_dir, output_dir) for wheel in target.wheel_layer],
         tool={"cudalock": {key: value for key, value in needs.items() if value}},
     )
     comments = header(target, *conda_advice(target), *source_advice(target))
