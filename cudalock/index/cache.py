@@ -14,20 +14,26 @@ from cudalock.files.storage import cache_dir, replacing
 
 
 class Cache:
+    """Values by key, in buckets. Each bucket is a folder, and each entry a file with a checksum."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
 
     def get(self, bucket: str, key: str) -> Any:
+        """Return a JSON value, or None on a miss."""
         body = self.read(bucket, key)
         return json.loads(body) if body else None
 
     def put(self, bucket: str, key: str, value: Any) -> None:
+        """Store a JSON value."""
         self.write(bucket, key, json.dumps(value, separators=(",", ":")).encode())
 
     def read(self, bucket: str, key: str) -> bytes | None:
+        """Return some bytes, or None on a miss."""
         try:
             with open(self._path(bucket, key), "rb") as stream:
-                seal, body = stream.readline(100), stream.read()
+                seal = stream.readline(100)
+                body = stream.read()
         except OSError:
             return None
         return body if seal == _seal(key, body) else None
@@ -46,6 +52,7 @@ class Cache:
 
 
 def index_cache() -> Cache:
+    """Return the cache of all that is learned from indexes."""
     return Cache(cache_dir() / "index")
 
 

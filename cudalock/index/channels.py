@@ -44,19 +44,22 @@ class Record:
 
     @property
     def filename(self) -> str:
+        """The name of its file."""
         return unquote(urlsplit(self.url).path).rpartition("/")[2]
 
     @property
     def needed_names(self) -> list[str]:
+        """The names of the packages that it depends on."""
         return [spec_name(spec) for spec in self.depends]
 
 
 def spec_name(spec: str) -> str:
+    """Return the package's name in one of conda's requirements."""
     return re.split(r"[^\w.-]", spec.rpartition("::")[2], maxsplit=1)[0].lower()
 
 
 def system_packages(platform: str, glibc: Glibc | None) -> list[VirtualPackage]:
-    """The virtual packages of a machine with no GPU. The kernel's version is assumed."""
+    """Return the virtual packages of a machine with no GPU. The kernel's version is assumed."""
     if platform == "win-64":
         return [("__win", "10", "0"), ("__archspec", "1", "x86_64")]
     if platform == "osx-arm64":
@@ -88,6 +91,7 @@ class Channels:
 
     @property
     def names(self) -> list[str]:
+        """The channels' names, in order of priority."""
         return list(dict.fromkeys(channel.name for channel in self._urls.values()))
 
     def add(self, written: str, fix: str) -> None:
@@ -128,18 +132,20 @@ class Channels:
         self.watched += map(self._record, answer["records"])
 
     def matching(self, spec: str) -> list[tuple[str, str]]:
-        """The version and URL of each loaded record that matches, newest first."""
+        """Return the version and URL of each loaded record that matches, newest first."""
         answer = self._rattler.ask("matching", name=spec_name(spec), spec=spec)
         return [(version, url) for version, url in answer["records"]]
 
     def has(self, spec: str) -> bool:
+        """Tell whether any channel has a record that matches."""
         self.load([spec_name(spec)])
         return bool(self.matching(spec))
 
     def comes_before(self, one: str, other: str) -> bool:
-        """Is the first file's channel of higher priority than the second's?"""
-        places = [[url.startswith(base) for base in self._urls] for url in (one, other)]
-        return self._priority != "Disabled" and places[0] > places[1]
+        """Tell whether the first file's channel is of higher priority than the second's."""
+        first = [one.startswith(base) for base in self._urls]
+        second = [other.startswith(base) for base in self._urls]
+        return self._priority != "Disabled" and first > second
 
     def solve(
         self,
@@ -151,7 +157,7 @@ class Channels:
         only_from: Mapping[str, str] | None = None,
         locked: Mapping[str, str] | None = None,
     ) -> list[Record] | str:
-        """The records, or py-rattler's account of the conflict.
+        """Return the records of a solution, or py-rattler's account of the conflict.
 
         `only_from` ties names to channels, and `locked` gives the file to prefer for a name.
         """
@@ -179,7 +185,6 @@ class Channels:
     def _record(self, fields: dict[str, Any]) -> Record:
         base = fields["url"].rsplit("/", 2)[0]
         channel = self._urls.get(f"{base}/")
-        return Record(
-            **{**fields, **{key: tuple(fields[key]) for key in ("depends", "constrains")}},
-            channel=channel.name if channel else redact(base, values=False),
-        )
+        name = channel.name if channel else redact(base, values=False)
+        specs = {key: tuple(fields[key]) for key in ("depends", "constrains")}
+        return Record(**(fields | specs), channel=name)

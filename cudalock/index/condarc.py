@@ -22,6 +22,8 @@ _OLDER_NAMES = {"whitelist_channels": "allowlist_channels", "verify_ssl": "ssl_v
 
 @dataclass(frozen=True, slots=True)
 class Channel:
+    """A conda channel, and where conda's settings put it."""
+
     name: str
     """As people write it, without credentials."""
     location: str = field(repr=False)
@@ -32,49 +34,58 @@ class Channel:
 
 @dataclass(frozen=True, slots=True)
 class CondaSettings:
+    """The merged settings of conda and mamba on this machine."""
+
     values: dict[str, Any] = field(default_factory=dict, repr=False)
     origins: dict[str, str] = field(default_factory=dict)
     """For each key, the strongest file or variable that sets it."""
 
     def get(self, key: str) -> Any:
+        """Return a setting, or None."""
         return self.values.get(key)
 
     def provenance(self, key: str) -> str:
+        """Name a setting and where it was set, for a message."""
         return f"conda's {key}, set in {self.origins[key]}"
 
     def listed(self, key: str) -> list[str]:
-        return [with_braces(str(each)) for each in self.get(key) or ()]
+        """Return a setting that is a list of channels."""
+        return [with_braces(str(item)) for item in self.get(key) or ()]
 
     def resolve(self, written: str) -> list[Channel]:
-        """A name may stand for several channels, as `defaults` does."""
+        """Return the channels that a name stands for. There may be several, as for `defaults`."""
         name = redact(written, values=False).rstrip("/")
         groups = self.get("custom_multichannels") or {}
-        members, key = [written], ""
+        members = [written]
+        key = ""
         if name in groups:
-            members, key = groups[name], "custom_multichannels"
+            key = "custom_multichannels"
+            members = groups[name]
         elif name == "defaults" and self.get("default_channels"):
-            members, key = self.listed("default_channels"), "default_channels"
+            key = "default_channels"
+            members = self.listed(key)
         elif name == "defaults":
             members = conda_table().defaults
-        located = (self._locate(with_braces(str(each)).rstrip("/")) for each in members)
+        located = (self._locate(with_braces(str(member)).rstrip("/")) for member in members)
         return [Channel(name, location, setting or key) for location, setting in located]
 
     def forbidding(self, written: str) -> str | None:
-        """The setting under which conda would refuse a channel."""
+        """Return the setting under which conda would refuse a channel, if there is one."""
 
         def places(names: Iterable[str]) -> set[str]:
             located = (channel.location for name in names for channel in self.resolve(name))
-            return {_comparable(each) for each in located}
+            return {_comparable(location) for location in located}
 
         if not (self.get("allowlist_channels") or self.get("denylist_channels")):
             return None
-        own, allowed = places([written]), places(self.listed("allowlist_channels"))
+        own = places([written])
+        allowed = places(self.listed("allowlist_channels"))
         if own & places(self.listed("denylist_channels")):
             return self.provenance("denylist_channels")
         return self.provenance("allowlist_channels") if allowed and own - allowed else None
 
     def _locate(self, name: str) -> tuple[str, str]:
-        """Where a channel is, and the setting that says so."""
+        """Return where a channel is, and the setting that says so."""
         if re.match(r"[a-z0-9+]+://|\$\{", name):
             return name, ""
         # A label, such as nvidia/label/cuda-12.1.0, is found under its channel.
@@ -90,12 +101,15 @@ class CondaSettings:
 
 
 def default_channel() -> str:
+    """Return the channel that is used where none is named."""
     return conda_table().default_channel
 
 
 def with_braces(text: str) -> str:
     """Rewrite $NAME as ${NAME} where that variable is set, since conda fills in both."""
-    return re.sub(r"\$(\w+)", lambda m: f"${{{m[1]}}}" if m[1] in os.environ else m[0], text)
+    return re.sub(
+        r"\$(\w+)", lambda match: f"${{{match[1]}}}" if match[1] in os.environ else match[0], text
+    )
 
 
 def conda_settings(*, isolated: bool) -> CondaSettings:
@@ -111,9 +125,10 @@ def conda_settings(*, isolated: bool) -> CondaSettings:
             if isinstance(value, dict) and isinstance(weaker, dict):
                 value = {**weaker, **value}
             elif isinstance(value, list) and isinstance(weaker, list):
-                value = [*value, *(each for each in weaker if each not in value)]
+                value = [*value, *(item for item in weaker if item not in value)]
             if value is not None:
-                settings.values[key], settings.origins[key] = value, origin
+                settings.values[key] = value
+                settings.origins[key] = origin
     return settings
 
 
@@ -167,7 +182,9 @@ def _files() -> Iterator[Path]:
         "~/.config/conda",
         "~/.conda",
     ]
-    names: list[str | None] = [f"{f}/{name}" for f in folders if f for name in _FILES_IN_A_FOLDER]
+    names: list[str | None] = [
+        f"{folder}/{name}" for folder in folders if folder for name in _FILES_IN_A_FOLDER
+    ]
     names += ["~/.condarc", "~/.mambarc"]
     if prefix := env.get("CONDA_PREFIX"):
         names += [f"{prefix}/{name}" for name in _FILES_IN_A_FOLDER]

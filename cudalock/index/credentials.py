@@ -19,15 +19,17 @@ _KEYRING_SECONDS = 60
 
 
 class Login(NamedTuple):
+    """A user and a password."""
+
     user: str
     password: str
 
     def put_into(self, url: str) -> str:
-        """For another program that is to fetch the address."""
+        """Return an address with this login in it, for another program that is to fetch it."""
         return url.replace("://", f"://{quote(self.user, '')}:{quote(self.password, '')}@", 1)
 
 
-class _Place(NamedTuple):
+class _Address(NamedTuple):
     """An address that the user wrote."""
 
     written: str
@@ -38,11 +40,11 @@ class _Place(NamedTuple):
 
 
 class Credentials:
-    """Safe to share between threads."""
+    """The secrets of the addresses that the user wrote. Safe to share between threads."""
 
     def __init__(self, *, keyring: bool) -> None:
         self._keyring = keyring
-        self._places: dict[str, _Place] = {}
+        self._places: dict[str, _Address] = {}
         self._signed: dict[str, str] = {}
         self._from_keyring: dict[tuple[str, str], Login | None] = {}
         self._lock = threading.Lock()
@@ -54,13 +56,13 @@ class Credentials:
         public = redact(written, values=False)
         if written not in self._places:
             real, login = split_login(expanded(written))
-            place = _Place(written, public.rstrip("/"), real.rstrip("/"), login)
+            place = _Address(written, public.rstrip("/"), real.rstrip("/"), login)
             with self._lock:
                 self._places = {**self._places, written: place}
         return public
 
     def real_address(self, url: str) -> str:
-        """What to ask a server for: with variables, tokens and signatures, but no login."""
+        """Return what to ask a server for: with variables, tokens and signatures, but no login."""
         if url in self._signed:
             return self._signed[url]
         if place := self._place_above(url):
@@ -68,11 +70,11 @@ class Credentials:
         return split_login(expanded(url))[0]
 
     def is_secret(self, url: str) -> bool:
-        """Does the real address hold more than this one, besides a login?"""
+        """Tell whether the real address holds more than this one, besides a login."""
         return self.real_address(url) != url
 
     def has_secrets(self, url: str) -> bool:
-        """Could an answer to this address repeat a variable's value or a token?"""
+        """Tell whether an answer to this address could repeat a variable's value or a token."""
         place = self._place_above(url)
         return self.is_secret(url) or bool(place and "${" in place.written)
 
@@ -101,20 +103,20 @@ class Credentials:
         return public, True
 
     def logins(self, url: str) -> Iterator[Login | None]:
-        """What to try for an address, likeliest first. None leaves it to ~/.netrc.
+        """Yield what to try for an address, likeliest first. None leaves it to ~/.netrc.
 
         An address gets the login of the longest written address above it. Files often lie beside
         their index, so one that is below none gets those of its server, nearest first.
         """
         real = self.real_address(url)
-        places = [each for each in self._places.values() if server_of(each.real) == server_of(real)]
-        places.sort(key=lambda each: (-_shared_parts(each.real, real), each.login is None))
+        places = self._places_on(server_of(real))
+        places.sort(key=lambda place: (-_shared_parts(place.real, real), place.login is None))
         if places and places[0].login and _is_below(real, places[0].real):
             places = places[:1]
         own = split_login(expanded(url))[1]  # a variable may hold a whole address
-        written = [own] if own else [each.login for each in places]
+        written = [own] if own else [place.login for place in places]
         yield from dict.fromkeys(written or [None])
-        nearest = places[0] if places else _Place(url, url, real, None)
+        nearest = places[0] if places else _Address(url, url, real, None)
         if self._keyring and not (nearest.login and nearest.login.password):
             user = nearest.login.user if nearest.login else ""
             for service in (f"{nearest.real}/", nearest.real, urlsplit(real).netloc):
@@ -123,15 +125,18 @@ class Credentials:
                     return
 
     def may_need_trial(self, url: str) -> bool:
-        """Could another login than the first be the right one?"""
+        """Tell whether another login than the first could be the right one."""
         server = server_of(self.real_address(url))
-        logins = {each.login for each in self._places.values() if server_of(each.real) == server}
+        logins = {place.login for place in self._places_on(server)}
         lacks_password = not all(login and login.password for login in logins or [None])
         return len(logins) > 1 or bool(lacks_password and self._keyring and shutil.which("keyring"))
 
-    def _place_above(self, url: str) -> _Place | None:
-        above = (each for each in self._places.values() if _is_below(url, each.public))
-        return max(above, key=lambda each: (len(each.public), len(each.written)), default=None)
+    def _places_on(self, server: str) -> list[_Address]:
+        return [place for place in self._places.values() if server_of(place.real) == server]
+
+    def _place_above(self, url: str) -> _Address | None:
+        above = (place for place in self._places.values() if _is_below(url, place.public))
+        return max(above, key=lambda place: (len(place.public), len(place.written)), default=None)
 
     def _ask_keyring(self, service: str, user: str) -> Login | None:
         with self._lock:
@@ -149,7 +154,7 @@ def expanded(template: str) -> str:
 
 
 def split_login(url: str) -> tuple[str, Login | None]:
-    """The address without its user and password, and those."""
+    """Return an address without its user and password, and those."""
     parts = urlsplit(url)
     if parts.username is None:
         return url, None
@@ -173,7 +178,8 @@ def _resolved(url: str) -> str:
 
 def _run_keyring(service: str, user: str) -> Login | None:
     """Ask the `keyring` command as uv does. Without a user, it prints that on a line before."""
-    command = ["keyring", "get", service, *([user] if user else ["--mode", "creds"])]
+    command = ["keyring", "get", service]
+    command += [user] if user else ["--mode", "creds"]
     try:
         done = subprocess.run(
             command,
@@ -185,5 +191,7 @@ def _run_keyring(service: str, user: str) -> Login | None:
         )
     except (OSError, ValueError, subprocess.SubprocessError):
         return None
-    lines = [*filter(None, [user]), *done.stdout.splitlines()]
+    lines = done.stdout.splitlines()
+    if user:
+        lines.insert(0, user)
     return Login(*lines) if len(lines) == 2 else None

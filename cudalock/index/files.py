@@ -28,6 +28,8 @@ _SDIST = re.compile(r"([\w.-]+?)-v?([0-9][\w.+!]*(?:-[\w.]+)?)\.(?:tar\.gz|zip|t
 
 
 class File(NamedTuple):
+    """A file as an index or a folder lists it."""
+
     filename: str
     url: str
     sha256: str | None = None
@@ -43,10 +45,12 @@ class File(NamedTuple):
 
     @property
     def is_wheel(self) -> bool:
+        """Whether it is a wheel, and not a source archive."""
         return self.filename.endswith(".whl")
 
     @property
     def path(self) -> Path | None:
+        """Its path, if it is on this machine."""
         return local_path(self.url)
 
     @property
@@ -72,9 +76,19 @@ class Origin(NamedTuple):
 
 
 def local_path(url: str) -> Path | None:
+    """Return the path of a file: URL, or None for any other."""
     if not url.startswith("file:"):
         return None
     return path_of_url(url)
+
+
+class _Part(NamedTuple):
+    """The answer to a request for a range."""
+
+    data: bytes
+    start: int
+    total: int
+    """The size of the whole file."""
 
 
 class Content:
@@ -89,34 +103,31 @@ class Content:
         self._size = file.size
 
     def close(self) -> None:
+        """Release the download or the open file, if there is one."""
         if self._whole:
             self._whole.close()
 
     def size(self) -> int | None:
-        """Its size, at the cost of one byte. None if the server tells it only with the file."""
+        """Return its size, at the cost of one byte. None if that comes only with the file."""
         if self._whole or self._file.path:
             return self.whole().seek(0, os.SEEK_END)
-        url, headers = self._file.url, {"Accept-Encoding": "identity"}
-        first_byte = {**headers, "Range": "bytes=0-0"}
-        response = self._http.get(
-            url, first_byte, accept=(200, 206, *_NO_RANGES), headers_only=True
-        )
+        url = self._file.url
+        response = self._first_byte()
         if response.status == 206:
-            return _part(response, url)[2]
+            return _part(response, url).total
         if response.status != 200:
-            response = self._http.get(url, headers, headers_only=True)
+            response = self._http.get(url, {"Accept-Encoding": "identity"}, headers_only=True)
         length = response.headers.get("Content-Length", "")
         return int(length) if length.isdecimal() else None
 
     def takes_ranges(self) -> bool:
-        """Can a part be read without a download of the whole?"""
-        if self._file.path:
-            return True
+        """Tell whether a part can be read without a download of the whole."""
+        return bool(self._file.path) or self._first_byte().status == 206
+
+    def _first_byte(self) -> Response:
         headers = {"Accept-Encoding": "identity", "Range": "bytes=0-0"}
         accept = (200, 206, *_NO_RANGES)
-        return (
-            self._http.get(self._file.url, headers, accept=accept, headers_only=True).status == 206
-        )
+        return self._http.get(self._file.url, headers, accept=accept, headers_only=True)
 
     def tail(self, length: int) -> tuple[bytes, int]:
         """The last bytes, and the size.
@@ -126,26 +137,27 @@ class Content:
         with a link that is signed for GET.
         """
         if self._size is None and (first := self._range(0, 1)):
-            self._size = first[2]
+            self._size = first.total
         size = self._size
         if size and (part := self._range(max(0, size - length), size)):
-            data, start, total = part
-            if start + len(data) != total or total != size:
+            if part.start + len(part.data) != size or part.total != size:
                 raise network_error(self._file.url, "its size is not what the index says")
-            return data, total
+            return part.data, size
         size = self.whole().seek(0, os.SEEK_END)
         return self.read(max(0, size - length), size), size
 
     def read(self, start: int, end: int) -> bytes:
+        """Return the bytes from `start` up to `end`."""
         if part := self._range(start, end):
-            if part[1] != start or len(part[0]) != end - start:
+            if part.start != start or len(part.data) != end - start:
                 raise network_error(self._file.url, "the server sent another range than asked for")
-            return part[0]
+            return part.data
         whole = self.whole()
         whole.seek(start)
         return whole.read(end - start)
 
     def whole(self) -> IO[bytes]:
+        """Return all of the bytes. A download is checked against the listed hash."""
         if self._whole is None and (path := self._file.path):
             try:
                 self._whole = path.open("rb")
@@ -158,19 +170,18 @@ class Content:
         return self._whole
 
     def digest(self) -> tuple[str, int]:
-        """The sha256 and the size, from all of the bytes."""
+        """Return the sha256 and the size, from all of the bytes."""
         return _digest(self.whole())
 
-    def _range(self, start: int, end: int) -> tuple[bytes, int, int] | None:
-        """The bytes, their start and the file's size; None if the whole file has to serve."""
+    def _range(self, start: int, end: int) -> _Part | None:
+        """Fetch a part. None if the whole file has to serve."""
         if self._whole or self._file.path:
             return None
         return self._fetch({"Range": f"bytes={start}-{end - 1}"}, (200, 206, *_NO_RANGES))
 
-    def _fetch(
-        self, headers: dict[str, str], accept: tuple[int, ...]
-    ) -> tuple[bytes, int, int] | None:
-        url, spool = self._file.url, tempfile.TemporaryFile()  # noqa: SIM115
+    def _fetch(self, headers: dict[str, str], accept: tuple[int, ...]) -> _Part | None:
+        url = self._file.url
+        spool = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             headers = {**headers, "Accept-Encoding": "identity"}
             if self._dispensable and (self._file.size or _SMALL) >= _SMALL:
@@ -186,8 +197,12 @@ class Content:
         return _part(response, url) if response.status == 206 else None
 
     def _check(self, whole: IO[bytes], response: Response) -> None:
-        """A portal's page or a cut is the network's fault; other bytes are another file."""
-        file, (actual, size) = self._file, _digest(whole)
+        """Check a download.
+
+        A portal's page or a cut is the network's fault; other bytes are another file.
+        """
+        file = self._file
+        actual, size = _digest(whole)
         if actual == file.sha256:
             return
         whole.seek(0)
@@ -205,11 +220,11 @@ class Content:
             raise Refused(Finding("hash-mismatch", "error", message, "check the mirror or proxy"))
 
 
-def _part(response: Response, url: str) -> tuple[bytes, int, int]:
+def _part(response: Response, url: str) -> _Part:
     described = response.headers.get("Content-Range", "")
     if not (match := re.fullmatch(r"bytes (\d+)-\d+/(\d+)", described)):
         raise network_error(url, "the server did not say which range it sent")
-    return response.body, int(match[1]), int(match[2])
+    return _Part(response.body, int(match[1]), int(match[2]))
 
 
 def _digest(whole: IO[bytes]) -> tuple[str, int]:
@@ -217,6 +232,8 @@ def _digest(whole: IO[bytes]) -> tuple[str, int]:
 
 
 class Filename(NamedTuple):
+    """What a distribution's file name says."""
+
     name: str
     version: Version
     build: tuple[int, str]
@@ -225,11 +242,14 @@ class Filename(NamedTuple):
 
 
 def parse_filename(filename: str, project: str | None = None) -> Filename | None:
-    """None for eggs, installers and malformed names. `project` settles where a name ends."""
+    """Parse a wheel's or an sdist's name. `project` settles where the package's name ends.
+
+    Returns None for eggs, installers and malformed names.
+    """
     try:
         if match := _WHEEL.fullmatch(filename):
-            number = re.match(r"[0-9]+", match[3]) if match[3] else None
-            build = (int(number[0]) if number else -1, match[3] or "")
+            number = re.match(r"[0-9]+", match[3] or "")
+            build = (int(number[0]), match[3]) if number else (-1, "")
             return Filename(_name(match[1]), parse_version(match[2]), build, _tags(match[4]))
         if project and _name(filename[: len(project)]) == project:
             match = _SDIST.fullmatch(f"x{filename[len(project) :]}")
@@ -243,7 +263,7 @@ def parse_filename(filename: str, project: str | None = None) -> Filename | None
 
 
 def split_label(filename: str) -> tuple[str, str]:
-    """A wheel variant's name as a plain wheel would have it, and its label. Else no label."""
+    """Return a wheel variant's name as a plain wheel would have it, and its label, if any."""
     stem, _, label = filename.removesuffix(".whl").rpartition("-")
     is_variant = filename.count("-") > 4 and _WHEEL.fullmatch(f"{stem}.whl")
     return (f"{stem}.whl", label) if is_variant and filename.endswith(".whl") else (filename, "")

@@ -30,7 +30,7 @@ from cudalock.index.sources import Source, Sources
 
 
 class Finder:
-    """Safe to share between threads."""
+    """Lists a project's files from all sources. Safe to share between threads."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Finder:
         self._cache = cache
         self._patience = patience
         self._pages = PageCache(http, cache, freshness)
-        self._addresses = {each: http.credentials.learn(each.url) for each in sources.all}
+        self._addresses = {source: http.credentials.learn(source.url) for source in sources.all}
         self._torch_packages = torch_index_packages()
         self._links: dict[Source, dict[str, list[File]]] = {}
         self._torch_indexes: list[Source] | None = None
@@ -55,16 +55,18 @@ class Finder:
 
     @property
     def places(self) -> list[str]:
+        """The addresses of all sources, without their secrets."""
         return list(self._addresses.values())
 
     def files(self, project: str) -> list[File]:
+        """Return the files of all of a project's releases."""
         return _flat(self.releases(project))
 
     def releases(self, project: str) -> Releases:
-        """The files of --find-links, with those of the first index that has the name.
+        """Return the files of --find-links, with those of the first index that has the name.
 
-        A later index counts only if it holds the same project, so a public namesake cannot
-        replace a private package.
+        A later index counts only if it holds the same project, so a public namesake cannot replace
+        a private package.
         """
         if project in self._sources.tied:
             found = self._from_indexes([self._sources.tied[project]], project, bucket=True)
@@ -75,17 +77,21 @@ class Finder:
         return self._allowed(found, project)
 
     def torch_indexes(self) -> list[Source]:
-        """The indexes that are PyTorch's own, or mirrors of them.
+        """Return the indexes that are PyTorch's own, or mirrors of them.
 
         Other projects publish below addresses such as /whl/cu121 too, but list no torch there.
         """
         with self._lock:
             if self._torch_indexes is None:
-                shaped = [i for i in self._sources.indexes if is_variant_address(self._root(i))]
-                self._torch_indexes = [index for index in shaped if self._page(index, "torch")]
+                self._torch_indexes = [
+                    index
+                    for index in self._sources.indexes
+                    if is_variant_address(self._root(index)) and self._page(index, "torch")
+                ]
             return self._torch_indexes
 
     def is_own_page(self, url: str) -> bool:
+        """Tell whether an address lies below one of the indexes."""
         return url.startswith(tuple(map(self._root, self._sources.indexes)))
 
     def knock(self, root: str) -> None:
@@ -93,16 +99,17 @@ class Finder:
         self._listing(self._variant_page(root, "cpu", "torch"), "torch", True, BRIEF)
 
     def variant_files(self, root: str, variant: str, project: str) -> list[File]:
-        """The files of one variant, such as cu126, from the index for it below `root`."""
+        """Return the files of one variant, such as cu126, from the index for it below `root`."""
         listed = self._listing(self._variant_page(root, variant, project), project, True, PATIENT)
         files = listed.files() if listed else []
+        found = [file for file in files if f"+{variant}-" in file.filename]
         # Some companions have the same file name in every variant's index.
-        is_leader = project == "torch"
-        plain = [] if is_leader else [file for file in files if "+" not in file.filename]
-        return [*(file for file in files if f"+{variant}-" in file.filename), *plain]
+        if project != "torch":
+            found += [file for file in files if "+" not in file.filename]
+        return found
 
     def links_on(self, url: str) -> list[File]:
-        """The files on a maker's page of links; none if there is no such page."""
+        """Return the files on a vendor's page of links; none if there is no such page."""
         path = local_path(url)
         if path and path.is_dir():
             url = (path / "index.html").as_uri()
@@ -116,9 +123,10 @@ class Finder:
         return f"{self._addresses[index].rstrip('/')}/"
 
     def _from_all_indexes(self, project: str) -> Releases:
-        """Wherever PyTorch's indexes are named, they come first for their own packages.
+        """Return a project's releases from the indexes.
 
-        They come last for the rest, of which they have stale copies.
+        Wherever PyTorch's indexes are named, they come first for their own packages. They come last
+        for the rest, of which they have stale copies.
         """
         torch_indexes = self.torch_indexes()
         others = [index for index in self._sources.indexes if index not in torch_indexes]
@@ -128,7 +136,8 @@ class Finder:
             return self._from_indexes(others, project)
         if project in self._torch_packages and not self._sources.exclude_newer:
             return first.releases
-        own, theirs = _flat(self._from_indexes(others, project)), _flat(first.releases)
+        own = _flat(self._from_indexes(others, project))
+        theirs = _flat(first.releases)
         if project in self._torch_packages:
             return _grouped(with_release_dates(theirs, own, project), project)
         return _grouped(with_missing_releases(own, theirs, project), project)
@@ -162,10 +171,8 @@ class Finder:
         """Leave out files by their date or kind. As in pip, a name outranks `:all:`."""
         sources = self._sources
         cutoff = sources.exclude_newer_by_name.get(project, sources.exclude_newer)
-        as_source, as_wheel = (
-            2 * (project in names) + (":all:" in names)
-            for names in (sources.no_binary, sources.only_binary)
-        )
+        as_source = (project in sources.no_binary, ":all:" in sources.no_binary)
+        as_wheel = (project in sources.only_binary, ":all:" in sources.only_binary)
         if cutoff is None and as_source == as_wheel:
             return releases
         files = _flat(releases)
@@ -177,7 +184,7 @@ class Finder:
         return _grouped(files, project)
 
     def sha256(self, file: File) -> str | None:
-        """A file's hash, if its index lists it or the file is on this machine."""
+        """Return a file's hash, if its index lists it or the file is on this machine."""
         key = file.cache_key
         if file.sha256 or key is None:
             return file.sha256
@@ -188,9 +195,11 @@ class Finder:
         return str(known[0])
 
     def _linked(self, sources: Sequence[Source], project: str) -> list[File]:
-        """The files that start with the project's first word, since a folder may hold thousands."""
+        """Return the files that start with the project's first word. A folder may hold thousands."""
         with self._lock:
-            for source in (each for each in sources if each not in self._links):
+            for source in sources:
+                if source in self._links:
+                    continue
                 links: dict[str, list[File]] = {}
                 for file in self._links_at(source):
                     links.setdefault(_first_word(file.filename), []).append(file)
@@ -208,7 +217,7 @@ class Finder:
     def _listing_of(
         self, source: Source, url: str, project: str | None, *, bucket: bool = False
     ) -> Listing | None:
-        """A source that is down must not pass for one that lacks the project."""
+        """Read a page of a source. One that is down must not pass for one that lacks the project."""
         try:
             listing = self._listing(url, project, bucket, self._patience)
             if listing is None and (folder := local_path(source.url)) and not folder.exists():
@@ -235,7 +244,7 @@ class Finder:
                 url = page.as_uri()
                 return parse_page(page.read_bytes(), url, url, project, self._http.credentials)
             if path.is_dir():
-                return list_files([each.as_uri() for each in sorted(path.iterdir())], project)
+                return list_files([file.as_uri() for file in sorted(path.iterdir())], project)
         except (OSError, ValueError) as error:
             raise bad_input(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
         return None

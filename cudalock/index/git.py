@@ -44,8 +44,9 @@ class Repository:
         self._store = _store(self.address)
 
     def resolve_commit(self, ref: str | None) -> str:
-        """The commit that a branch, tag or short hash names now, or the default branch's."""
-        store, name = self._store, ref or "HEAD"
+        """Return the commit that a branch, tag or short hash names now, or the default branch's."""
+        store = self._store
+        name = ref or "HEAD"
         if re.fullmatch("[0-9a-f]{40}", name):
             return name
         alias = f"{_WANTED}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
@@ -63,7 +64,7 @@ class Repository:
         raise Refused(Finding("unresolvable-spec", "error", message))
 
     def checkout(self, commit: str) -> Path:
-        """A working tree with its submodules. It is shared, so copy it before building in it."""
+        """Return a working tree with its submodules. It is shared, so build only in a copy."""
         store = self._store
         tree = store.with_name(f"{store.name}-{commit}")
         with _locked(store):
@@ -114,7 +115,8 @@ class Repository:
 
         git is given the public address, and learns the rest from its variables.
         """
-        env, real = self._network.environment(), expanded(self._url)
+        env = self._network.environment()
+        real = expanded(self._url)
         if real.startswith("http"):
             real, login = split_login(real)
             if login:
@@ -177,13 +179,10 @@ def _git(
 
 
 def _unreachable(what: str, output: str) -> Undetermined:
-    cause = next(
-        (line for line in output.splitlines() if line.startswith("fatal:")), output.strip()
-    )
-    message = f"cannot fetch {what}\n{cause}"
-    return Undetermined(
-        Finding("network", "error", message, "check the address, and that git can clone it")
-    )
+    fatal = (line for line in output.splitlines() if line.startswith("fatal:"))
+    message = f"cannot fetch {what}\n{next(fatal, output.strip())}"
+    fix = "check the address, and that git can clone it"
+    return Undetermined(Finding("network", "error", message, fix))
 
 
 def _offline(url: str) -> Undetermined:

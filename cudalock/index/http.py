@@ -20,7 +20,7 @@ from cudalock.index.sources import Network
 if TYPE_CHECKING:
     import requests
 
-    from cudalock.index.session import Session
+    from cudalock.index.session import HttpSession
 
 CONNECTIONS = 16
 _MAX_BODY = 256 << 20
@@ -56,6 +56,8 @@ class _Request(NamedTuple):
 
 
 class FetchFailed(Undetermined):
+    """An address gave no usable answer."""
+
     def __init__(self, url: str, finding: Finding) -> None:
         super().__init__(finding)
         self.url = url
@@ -63,6 +65,8 @@ class FetchFailed(Undetermined):
 
 @dataclass(frozen=True, slots=True)
 class Response:
+    """A server's answer, and the login that it took."""
+
     real_url: str = field(repr=False)
     """Where it came from, after redirects. It may hold secrets."""
     status: int
@@ -72,11 +76,12 @@ class Response:
 
     @property
     def is_delimited(self) -> bool:
-        """Otherwise only the connection's end marked the body's, and a cut would go unseen."""
+        """Whether more than the connection's end marked the body's, so that a cut is seen."""
         return "Content-Length" in self.headers or "Transfer-Encoding" in self.headers
 
 
 def network_error(url: str, problem: str, fix: str = "") -> FetchFailed:
+    """Return the error for an address, which it names without its query."""
     message = f"cannot fetch {re.split('[?#]', url)[0]}: {problem}"
     return FetchFailed(url, Finding("network", "error", message, fix or _RETRY))
 
@@ -90,13 +95,13 @@ class _Unauthorized(FetchFailed):
 
 
 class Http:
-    """Safe to share between threads."""
+    """Makes all of cudalock's own requests. Safe to share between threads."""
 
     def __init__(self, network: Network) -> None:
         self.offline = network.offline
         self.credentials = Credentials(keyring=network.keyring)
         self._network = network
-        self._session: Session | None = None
+        self._session: HttpSession | None = None
         self._lock = threading.Lock()
         self._closed = threading.Event()
 
@@ -134,7 +139,7 @@ class Http:
         raise refusals[0]
 
     def with_login(self, url: str) -> str:
-        """The real address with the login that works, for another program that is to fetch it."""
+        """Return the real address with the login that works, for another program to fetch."""
         login = next(self.credentials.logins(url))
         if self.credentials.may_need_trial(url):
             with contextlib.suppress(FetchFailed):  # that program will meet the fault, and tell
@@ -148,9 +153,13 @@ class Http:
         import requests
         import urllib3
 
-        url, patience = request.url, request.patience
-        real, timeout = self.credentials.real_address(url), (patience.connect, patience.read)
-        problem, wait, status = "", 0.0, None
+        url = request.url
+        patience = request.patience
+        real = self.credentials.real_address(url)
+        timeout = (patience.connect, patience.read)
+        problem = ""
+        wait = 0.0
+        status = None
         for attempt in range(patience.attempts):
             if self._closed.wait(wait):
                 break
@@ -178,19 +187,21 @@ class Http:
         failure = network_error(url, problem)
         raise failure if status else NoAnswer(url, *failure.findings)
 
-    def _connect(self) -> Session:
-        from cudalock.index.session import Session
+    def _connect(self) -> HttpSession:
+        from cudalock.index.session import HttpSession
 
         with self._lock:
-            self._session = self._session or Session(self._network, CONNECTIONS + 1)
+            self._session = self._session or HttpSession(self._network, CONNECTIONS + 1)
             return self._session
 
     def _body(self, answer: requests.Response, request: _Request) -> bytes:
-        url, patience = request.url, request.patience
+        url = request.url
         if request.headers_only and answer.status_code == 200:
             return b""
         spool = request.spool if answer.status_code == 200 else None
-        chunks, size, started = [], 0, time.monotonic()
+        chunks = []
+        size = 0
+        started = time.monotonic()
         if spool:
             spool.seek(0)
             spool.truncate()
@@ -199,7 +210,7 @@ class Http:
             size += len(chunk)
             if self._closed.is_set():
                 raise network_error(url, "cancelled")
-            if time.monotonic() - started > patience.read + size / _SLOWEST:
+            if time.monotonic() - started > request.patience.read + size / _SLOWEST:
                 raise network_error(url, "the answer comes too slowly")
             if spool:
                 spool.write(chunk)

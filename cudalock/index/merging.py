@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -29,30 +30,31 @@ class Page(NamedTuple):
 
 
 def same_project(pages: Sequence[Page], sha256: Sha256) -> list[Page]:
-    """The first page, and those that are linked to it, directly or through another."""
-    joined, waiting = list(pages[:1]), list(pages[1:])
+    """Return the first page, and those that are linked to it, directly or through another."""
+    joined = list(pages[:1])
+    waiting = list(pages[1:])
     for known in joined:
-        same = [each for each in waiting if _is_same(known, each, sha256)]
-        waiting = [each for each in waiting if each not in same]
+        same = [page for page in waiting if _is_same(known, page, sha256)]
+        waiting = [page for page in waiting if page not in same]
         joined += same
-    return [each for each in pages if each in joined]
+    return [page for page in pages if page in joined]
 
 
 def merged(groups: Sequence[Releases], sha256: Sha256) -> Releases:
-    """All releases of all groups, which come in order of priority."""
+    """Return all releases of all groups, which come in order of priority."""
     if len(groups) == 1:
         return groups[0]
     parts: dict[Version, list[Sequence[File]]] = {}
     for group in groups:
         for version, files in group.items():
             parts.setdefault(version, []).append(files)
-    return {version: Lazy(partial(_distinct, each, sha256)) for version, each in parts.items()}
+    return {version: Lazy(partial(_distinct, lists, sha256)) for version, lists in parts.items()}
 
 
 def _distinct(parts: Iterable[Sequence[File]], sha256: Sha256) -> Iterable[File]:
     """The first file of each name, at the address where most people can fetch the same bytes."""
     kept: dict[str, File] = {}
-    for file in (each for files in parts for each in files):
+    for file in itertools.chain.from_iterable(parts):
         first = kept.setdefault(file.filename, file)
         is_better = first is not file and _reach(file) >= _reach(first)
         if is_better and _are_same_bytes(first, file, sha256):
@@ -101,11 +103,12 @@ def _are_same_bytes(one: File, other: File, sha256: Sha256) -> bool:
 
 
 def is_variant_address(index: str) -> bool:
+    """Tell whether an address is shaped like one of PyTorch's indexes, such as /whl/cu121/."""
     return _ADDRESS.search(index) is not None
 
 
 def with_missing_releases(own: list[File], copies: Sequence[File], project: str) -> list[File]:
-    """The copies count only for releases that the other index lacks, and have no known date."""
+    """Add the copies on PyTorch's index for the releases that the other lacks, with no date."""
     if not copies:
         return own
     present = {version for version, _ in _versions(own, project)}
@@ -114,7 +117,10 @@ def with_missing_releases(own: list[File], copies: Sequence[File], project: str)
 
 
 def with_release_dates(theirs: Sequence[File], own: Sequence[File], project: str) -> list[File]:
-    """Their upload times tell when a file was last touched, so the other index's are taken."""
+    """Give the files on PyTorch's index the other index's dates.
+
+    Their own upload times tell when a file was last touched.
+    """
     dates: dict[str, str] = {}
     for version, file in _versions(own, project):
         if file.uploaded:

@@ -26,6 +26,8 @@ _VARIANT_TEST = re.compile(
 
 
 class Metadata(NamedTuple):
+    """What a wheel, an sdist or a source folder declares."""
+
     version: str
     requires: list[str]
     extras: list[str]
@@ -56,12 +58,13 @@ class Metadata(NamedTuple):
 
 
 def parse_metadata(text: str) -> Metadata:
+    """Parse a METADATA or PKG-INFO file."""
     fields, _ = parse_email(text.partition("\n\n")[0])  # the description is long, and not needed
     if "name" not in fields or "version" not in fields:
         raise DamagedFile("its metadata has no name or version")
     about = " ".join([*fields.get("classifiers", []), fields.get("summary", "")])
     known = (fields.get("author_email"), fields.get("author"), fields.get("home_page"))
-    maker = next((each.strip().lower() for each in known if each and each != "UNKNOWN"), "")
+    maker = next((value.strip().lower() for value in known if value and value != "UNKNOWN"), "")
     says_placeholder = _PLACEHOLDER.search(fields.get("summary", "").strip())
     return Metadata(
         name=fields["name"].strip(),
@@ -72,11 +75,14 @@ def parse_metadata(text: str) -> Metadata:
         maker=hashlib.sha256(maker.encode()).hexdigest()[:12] if maker else "",
         is_placeholder=says_placeholder is not None and not fields.get("requires_dist"),
         mentions_gpu="cuda" in about.lower(),
-        cuda_majors=sorted({int(n) for n in re.findall(r"NVIDIA CUDA :: ([0-9]{1,2})\b", about)}),
+        cuda_majors=sorted(
+            {int(major) for major in re.findall(r"NVIDIA CUDA :: ([0-9]{1,2})\b", about)}
+        ),
     )
 
 
 def wheel_metadata(archive: Archive) -> Metadata:
+    """Read the metadata inside a wheel."""
     text = archive.read_first(r"[^/]+\.dist-info/METADATA")
     if text is None:
         raise DamagedFile("it has no METADATA")
@@ -86,7 +92,8 @@ def wheel_metadata(archive: Archive) -> Metadata:
 def _for_a_plain_wheel(test: re.Match[str]) -> str:
     """Settle a marker of PEP 825, all of which are empty for a wheel that is no variant."""
     left, operator, right = filter(None, test.groups())
-    left, right = ("" if each.startswith("variant_") else each[1:-1] for each in (left, right))
+    left = "" if left.startswith("variant_") else left[1:-1]
+    right = "" if right.startswith("variant_") else right[1:-1]
     holds = left in right if operator.endswith("in") else left == right
     is_negated = operator.startswith(("not", "!"))
     return 'python_version >= "0"' if holds != is_negated else 'python_version < "0"'
@@ -113,18 +120,18 @@ def parse_declared(text: str) -> Requirement | None:
 
 
 def plain_requirements(metadata: Metadata) -> list[Requirement]:
-    """Those that are not for an extra."""
+    """Return the requirements that are not for an extra."""
     texts = (text for text in metadata.requires if not is_for_an_extra(text))
-    return [each for each in map(parse_declared, texts) if each]
+    return list(filter(None, map(parse_declared, texts)))
 
 
 def declared_extras(metadata: Metadata) -> set[str]:
-    """Its extras. Old metadata names them only in the markers of its requirements."""
+    """Return a package's extras. Old metadata names them only in its requirements' markers."""
     in_markers = re.findall(r"""extra *== *['"]([^'"]+)""", "\n".join(metadata.requires))
     return {canonicalize_name(name) for name in (*metadata.extras, *in_markers)}
 
 
 def is_for_an_extra(text: str) -> bool:
-    """Can a requirement be passed over unparsed where no extra is asked for? Most are such."""
+    """Tell whether a requirement can be skipped unparsed where no extra is asked for. Most can."""
     marker = text.partition(";")[2]
     return " or " not in marker and re.search(r"""extra *== *['"][^'"]""", marker) is not None

@@ -83,9 +83,11 @@ class Listing(msgspec.Struct):
         return bool(self.packed)
 
     def files(self, source: Source | None = None) -> list[File]:
+        """Unpack all of its files."""
         return [file for packed in self.packed.values() for file in self._files(packed, source)]
 
     def releases(self, source: Source) -> dict[Version, Lazy[File]]:
+        """Return its files by release. Each release is unpacked when it is first looked at."""
         return {
             parse_version(version): Lazy(partial(self._files, packed, source))
             for version, packed in self.packed.items()
@@ -117,16 +119,18 @@ def parse_page(
             document, base = _parse_html(body, real_url)
     except (msgspec.DecodeError, AssertionError, RecursionError):
         raise ValueError("unexpected structure") from None
-    has_secrets, signed_page = credentials.has_secrets(url), None
+    has_secrets = credentials.has_secrets(url)
+    signed_page = None
     for entry in document.files:
         entry.signed = False
         if has_secrets or "?" in entry.url or "@" in entry.url or "$" in entry.url:
             _restate(entry, url, base, credentials)
-            signed_page = url if entry.signed else signed_page
+        if entry.signed:
+            signed_page = url
 
     def addresses(listed: object) -> list[str]:
         texts = listed if isinstance(listed, list) else [listed]
-        return [credentials.public_address(each, url) for each in texts if isinstance(each, str)]
+        return [credentials.public_address(text, url) for text in texts if isinstance(text, str)]
 
     public_base = credentials.public_address(base, url) if has_secrets else _plain(base)
     return Listing(
@@ -143,8 +147,8 @@ def _parse_html(body: bytes, url: str) -> tuple[_Document, str]:
     parser.feed(body.decode(errors="replace"))
     # A remote page must not become a local one through its <base>.
     base = parser.base if url.startswith("file:") or parser.base.startswith("http") else url
-    tracks, alternates = parser.metas["pypi:tracks"], parser.metas["pypi:alternate-locations"]
-    return _Document(parser.entries, _Meta(tracks), alternates), base
+    meta = _Meta(parser.metas["pypi:tracks"])
+    return _Document(parser.entries, meta, parser.metas["pypi:alternate-locations"]), base
 
 
 def _restate(entry: _Entry, page: str, base: str, credentials: Credentials) -> None:
@@ -163,12 +167,12 @@ def _plain(url: str) -> str:
 
 
 def list_files(urls: list[str], project: str | None) -> Listing:
-    """The listing of files on this machine."""
+    """Return the listing of some files on this machine."""
     return Listing("file:///", _packed([_Entry(url) for url in urls], project))
 
 
 def is_portal(body: bytes, listing: Listing, project: str) -> bool:
-    """A captive portal answers every address with its own page, which may quote the address.
+    """Tell whether a page is a captive portal's, which answers every address and may quote it.
 
     An index's page for a project with no usable file is bare, and at least names the project.
     """
@@ -199,7 +203,7 @@ def _packed(entries: list[_Entry], project: str | None) -> dict[str, bytes]:
     merged: dict[Version | None, list[_Entry]] = defaultdict(list)
     for version, group in groups.items():
         merged[parse_version(version) if version else None] += group
-    return {str(version or ""): msgspec.msgpack.encode(each) for version, each in merged.items()}
+    return {str(version or ""): msgspec.msgpack.encode(group) for version, group in merged.items()}
 
 
 def _last_part(url: str) -> str:
@@ -211,14 +215,18 @@ def _file(entry: _Entry, listing: Listing, source: Source | None) -> File:
     if not url.startswith(_REMOTE):
         url = urljoin(listing.base, url)
     sha256 = (entry.hashes and entry.hashes.sha256) or fragment.removeprefix("sha256=")
-    yanked, size = entry.yanked, entry.size
+    yanked = None
+    if isinstance(entry.yanked, str):
+        yanked = entry.yanked
+    elif entry.yanked:
+        yanked = ""
     return File(
         filename=entry.filename or "",
         url=url.replace(" ", "%20"),
         sha256=sha256.lower() if _SHA256.fullmatch(sha256) else None,
-        size=size if isinstance(size, int) and size > 0 else None,
+        size=entry.size if isinstance(entry.size, int) and entry.size > 0 else None,
         requires_python=str(entry.requires_python or "") or None,
-        yanked=yanked if isinstance(yanked, str) else ("" if yanked else None),
+        yanked=yanked,
         uploaded=str(entry.upload_time or "") or None,
         has_metadata=bool(entry.core_metadata or entry.dist_info_metadata),
         page=listing.signed_page if entry.signed else None,
@@ -258,7 +266,7 @@ class _Page(msgspec.Struct):
 
 
 class PageCache:
-    """Safe to share between threads."""
+    """Fetches pages, and keeps them as long as their server allows. Safe between threads."""
 
     def __init__(self, http: Http, cache: Cache, freshness: Freshness) -> None:
         self._http = http
@@ -266,19 +274,22 @@ class PageCache:
         self._freshness = freshness
 
     def has(self, url: str, project: str | None) -> bool:
+        """Tell whether a page is in the cache, however old."""
         return self._cache.read(_BUCKET, f"{url} {project}") is not None
 
     def listing(
         self, url: str, project: str | None, *, bucket: bool, patience: Patience
     ) -> Listing | None:
-        """None if there is no such page, which a storage `bucket` reports as 403."""
+        """Return a page. None if there is no such page, which a storage `bucket` reports as 403."""
         key = f"{url} {project}"
         stored = self._cache.read(_BUCKET, key)
         known = msgspec.msgpack.decode(stored, type=_Page) if stored else None
         if known and (self._http.offline or self._is_fresh_enough(known)):
             return known.listing
         headers = {"Accept": ACCEPT}
-        statuses = [200, 404, 410, *([403] if bucket else [])]
+        statuses = [200, 404, 410]
+        if bucket:
+            statuses.append(403)
         if known and known.etag:
             headers["If-None-Match"] = known.etag
             statuses.append(304)

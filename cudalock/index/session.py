@@ -20,7 +20,9 @@ from cudalock.index.credentials import Login
 from cudalock.index.sources import Network
 
 
-class Session(requests.Session):
+class HttpSession(requests.Session):
+    """A pool of connections with the network's certificates and proxy."""
+
     def __init__(self, network: Network, connections: int) -> None:
         super().__init__()
         self.headers["User-Agent"] = "cudalock"
@@ -41,6 +43,7 @@ class Session(requests.Session):
         login: Login | None,
         timeout: tuple[float, float],
     ) -> requests.Response:
+        """Send a GET, and return the answer with its body unread."""
         server = urlsplit(url).netloc
         if server not in self._proxies_by_server:
             own = dict.fromkeys(("http", "https"), self._proxy) if self._proxy else {}
@@ -77,7 +80,8 @@ def _tls_context(bundle: str | None, client_cert: str | None) -> ssl.SSLContext:
     reading = f"the CA bundle {bundle}"
     try:
         if bundle is None:
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
             warnings.filterwarnings("ignore", category=InsecureRequestWarning)
         elif os.path.isdir(bundle):
             context.load_verify_locations(capath=bundle)

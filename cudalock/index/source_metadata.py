@@ -47,9 +47,10 @@ _HOLDS = re.compile(
 
 
 def sdist_metadata(stream: IO[bytes], filename: str) -> Metadata:
-    """PKG-INFO where it lists requirements, else pyproject.toml's, else setuptools' egg-info."""
+    """Read an sdist's PKG-INFO. If that lists no requirements, its egg-info or build files may."""
     texts: dict[str, str] = {}
-    suffixes, includes = set(), []
+    suffixes = set()
+    includes = []
     try:
         for name, text in _sdist_members(stream, filename):
             if not _SAMPLES.match(name):
@@ -92,8 +93,8 @@ def tree_metadata(
 
 
 def included_by(files: Iterable[Path], folder: Path) -> list[list[str]]:
-    """The headers of torch's that those of some files include which are C++ or CUDA."""
-    sources = (each for each in files if each.suffix in SOURCE_SUFFIXES and os.path.isfile(each))
+    """Return the headers of torch's that the C++ and CUDA sources among some files include."""
+    sources = (file for file in files if file.suffix in SOURCE_SUFFIXES and os.path.isfile(file))
     return _includes(
         (path.relative_to(folder).as_posix(), path.read_text("utf-8", errors="replace"))
         for path in sorted(sources)
@@ -102,23 +103,26 @@ def included_by(files: Iterable[Path], folder: Path) -> list[list[str]]:
 
 
 def _includes(sources: Iterable[tuple[str, str]]) -> list[list[str]]:
-    return torch_includes(each for each in sources if not _NOT_COMPILED.search(each[0]))
+    return _torch_includes((path, text) for path, text in sources if not _NOT_COMPILED.search(path))
 
 
 def listed_requirements(folder: Path) -> list[str]:
-    """What setup.py or setup.cfg lists outright, even if it computes its version or the like."""
+    """Return what setup.py or setup.cfg lists outright, even if it computes other values."""
     return _strings(_from_setuptools(_build_texts(folder)).get("install_requires")) or []
 
 
 def _build_texts(folder: Path) -> dict[str, str]:
     paths = (folder / name for name in _BUILD_FILES)
-    return {p.name: p.read_text("utf-8-sig", errors="replace") for p in paths if p.is_file()}
+    return {
+        path.name: path.read_text("utf-8-sig", errors="replace") for path in paths if path.is_file()
+    }
 
 
 def _with_build_facts(
     metadata: Metadata, texts: dict[str, str], suffixes: set[str], includes: Sequence[Sequence[str]]
 ) -> Metadata:
-    script, pyproject = texts.get("setup.py", ""), texts.get("pyproject.toml", "")
+    script = texts.get("setup.py", "")
+    pyproject = texts.get("pyproject.toml", "")
     declared = _strings(_table(pyproject, "build-system").get("requires"))
     requires = list(declared or [])
     requires += _strings(setup_arguments(script).get("setup_requires")) or []
@@ -130,20 +134,22 @@ def _with_build_facts(
     if "wheel_stub" in pyproject:  # NVIDIA's way to point at its own index
         language = "stub"
     imported = re.search(r"(?m)^\s*(import|from) torch\b", script)
+    is_required = any(re.match(r"torch\b(?![-_])", line) for line in requires)
+    standards = re.findall(r"std=(?:c|gnu)\+\+([12][0-9])", script)
     return metadata._replace(
         language=language,
         build_requires=requires,
         has_build_system=declared is not None,
-        torch_headers=list({each[0]: each for each in reversed(includes)}.values()),
-        builds_with_torch=bool(imported or any(re.match(r"torch\b(?![-_])", r) for r in requires)),
-        cxx_standard=max(
-            map(int, re.findall(r"std=(?:c|gnu)\+\+([12][0-9])", script)), default=None
+        torch_headers=list(
+            {header: [header, place] for header, place in reversed(includes)}.values()
         ),
+        builds_with_torch=bool(imported or is_required),
+        cxx_standard=max(map(int, standards), default=None),
     )
 
 
 def _declared(texts: dict[str, str], version: str = "") -> Metadata:
-    """From the build files alone; not `certain` if they leave anything to be computed."""
+    """Read the build files alone. It is not `certain` if they leave anything to be computed."""
     fields = _from_setuptools(texts)
     project = _table(texts.get("pyproject.toml", ""), "project")
     if project:
@@ -155,11 +161,10 @@ def _declared(texts: dict[str, str], version: str = "") -> Metadata:
             fields[key] = (fields.get(key) or None) if own in dynamic else project.get(own, {})
         fields |= {key: project[key] for key in ("name", "version") if key in project}
         fields["python_requires"] = project.get("requires-python")
-    name, version = fields.get("name"), version or fields.get("version") or ""
-    requires, extras = (
-        _strings(fields.get("install_requires", [])),
-        fields.get("extras_require", {}),
-    )
+    name = fields.get("name")
+    version = version or fields.get("version") or ""
+    requires = _strings(fields.get("install_requires", []))
+    extras = fields.get("extras_require", {})
     known = _UNKNOWN._replace(name=name if isinstance(name, str) else "")
     if not (known.name and isinstance(version, str) and version and isinstance(extras, dict)):
         return known
@@ -179,7 +184,7 @@ def _declared(texts: dict[str, str], version: str = "") -> Metadata:
 
 
 def _from_setuptools(texts: dict[str, str]) -> dict[str, Any]:
-    """A value is None where it is computed."""
+    """Return the fields of setup.cfg and setup.py. A value is None where it is computed."""
     config = configparser.ConfigParser(interpolation=None)
     try:
         config.read_string(texts.get("setup.cfg", ""))
@@ -202,13 +207,15 @@ def _from_setuptools(texts: dict[str, str]) -> dict[str, Any]:
 
 
 def _strings(value: object) -> list[str] | None:
-    lines: Iterable[object] | None = value if isinstance(value, list | tuple | dict) else None
-    lines = value.splitlines() if isinstance(value, str) else lines
-    if lines is None or not all(isinstance(line, str) for line in lines):
+    """Return the requirements in a list or a text, less comments. None if it is neither."""
+    if isinstance(value, str):
+        value = value.splitlines()
+    if not isinstance(value, list | tuple | dict):
         return None
-    return [
-        text for line in lines if (text := str(line).partition(" #")[0].strip()) and text[0] != "#"
-    ]
+    if not all(isinstance(line, str) for line in value):
+        return None
+    lines = (line.partition(" #")[0].strip() for line in value)
+    return [line for line in lines if line and not line.startswith("#")]
 
 
 def _table(pyproject: str, name: str) -> dict[str, Any]:
@@ -294,7 +301,7 @@ def _constants(tree: ast.Module) -> dict[str, ast.expr]:
         elif isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.value, ast.Name):
             touched[node.value.id] += 1
         elif isinstance(node, ast.Call):
-            touched.update(each.id for each in node.args if isinstance(each, ast.Name))
+            touched.update(argument.id for argument in node.args if isinstance(argument, ast.Name))
     assignments = (node for node in tree.body if isinstance(node, ast.Assign))
     return {
         target.id: node.value
@@ -305,16 +312,16 @@ def _constants(tree: ast.Module) -> dict[str, ast.expr]:
 
 
 def _value(node: ast.expr, constants: dict[str, ast.expr]) -> Any:
+    if isinstance(node, ast.Name):
+        node = constants.get(node.id, node)
     try:
-        return ast.literal_eval(
-            constants.get(node.id, node) if isinstance(node, ast.Name) else node
-        )
+        return ast.literal_eval(node)
     except (ValueError, TypeError, RecursionError):
         return None
 
 
-def torch_includes(sources: Iterable[tuple[str, str]]) -> list[list[str]]:
-    """Each header, with the first file and line that has it. `sources` are paths and texts."""
+def _torch_includes(sources: Iterable[tuple[str, str]]) -> list[list[str]]:
+    """Return each header with the first file and line that has it, given paths and texts."""
     first: dict[str, str] = {}
     for path, text in sources:
         for header, line in _unconditional(text):

@@ -24,6 +24,8 @@ DEFAULT_INDEX = "default:"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Network:
+    """How servers are reached, by cudalock and by the programs that download for it."""
+
     offline: bool = False
     isolated: bool = False
     """conda's settings are not read."""
@@ -44,7 +46,7 @@ class Network:
         return None
 
     def environment(self) -> dict[str, str]:
-        """This process's variables, with the certificates and proxy as uv and rattler read them."""
+        """Return this process's variables, with certificates and proxy as uv and rattler want."""
         env = dict(os.environ)
         if bundle := self.ca_bundle:
             env["SSL_CERT_DIR" if os.path.isdir(bundle) else "SSL_CERT_FILE"] = bundle
@@ -75,11 +77,12 @@ class Source:
 
     @property
     def address(self) -> str:
-        """Without its secrets."""
+        """Its URL, without secrets."""
         return redact(self.url, values=False)
 
     @property
     def is_local(self) -> bool:
+        """Whether it is on this machine."""
         return self.url.startswith("file:")
 
     @property
@@ -89,10 +92,12 @@ class Source:
 
     @property
     def setting(self) -> str:
+        """The name of the setting that gave it."""
         return f"{self.tool}'s {self.key}" if self.tool else self.key
 
     @property
     def provenance(self) -> str:
+        """That setting, and where it was set."""
         return f"{self.setting}, set in {self.origin}" if self.origin else self.setting
 
     @property
@@ -122,6 +127,7 @@ class Sources:
 
     @property
     def all(self) -> list[Source]:
+        """Every source, once."""
         return list(dict.fromkeys([*self.find_links, *self.tied.values(), *self.indexes]))
 
 

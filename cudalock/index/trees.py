@@ -39,13 +39,13 @@ def source_files(folder: Path, without: Collection[Path] = ()) -> Iterator[Path]
 
 
 def too_deep(sources: str, top: str) -> BadInput:
-    """The error for sources whose folder `top` nests too far to be copied."""
+    """Return the error for sources whose folder `top` nests too far to be copied."""
     message = f"{sources} cannot be built: its folder {top} is nested over {DEEPEST} deep"
     return bad_input(message, "move that folder out of the package")
 
 
 def is_left_out(folder: str) -> bool:
-    """Is it a hidden folder, an environment, or one that Python's tools write?"""
+    """Tell whether a folder is hidden, an environment, or one that Python's tools write."""
     name = os.path.basename(folder)
     if name.startswith(".") or name.endswith(".egg-info") or name == "__pycache__":
         return True
@@ -53,7 +53,7 @@ def is_left_out(folder: str) -> bool:
 
 
 def is_old_build(folder: str) -> bool:
-    """Is it a `build` or `dist` that a build left? One with modules in it is the project's own."""
+    """Tell whether a build left a `build` or `dist`. One with modules is the project's own."""
     if os.path.basename(folder) not in _OUTPUTS:
         return False
     try:
@@ -84,17 +84,19 @@ def _is_source_file(name: str) -> bool:
 
 
 def build_inputs(folder: Path, *, compiled: bool) -> list[Path]:
-    """The files after a change to which an editable install has to be made again."""
+    """Return the files after a change to which an editable install has to be made again."""
     inputs = [folder / name for name in _BUILD_FILES]
     if compiled:
         endings = (*NATIVE_SUFFIXES, *HEADER_SUFFIXES, ".cmake")
         for parent, names in _walk(folder):
-            inputs += [parent / n for n in names if n.endswith(endings) or n in _BUILD_FILES]
+            inputs += [
+                parent / name for name in names if name.endswith(endings) or name in _BUILD_FILES
+            ]
     return inputs
 
 
 def quick_fingerprint(paths: Iterable[Path]) -> str:
-    """From sizes and times. It may change when the content has not."""
+    """Hash the sizes and times of some files. That may change when the content has not."""
     facts = []
     for path in filter(os.path.exists, paths):
         status = path.stat()
@@ -103,11 +105,12 @@ def quick_fingerprint(paths: Iterable[Path]) -> str:
 
 
 def content_fingerprint(folder: Path) -> str:
+    """Hash the names and content of a project's source files."""
     return files_fingerprint(folder, source_files(folder))
 
 
 def files_fingerprint(folder: Path, paths: Iterable[Path]) -> str:
-    """From the names below a folder, and the content, of some files."""
+    """Hash the content of some files, and their names below a folder."""
     digest = hashlib.sha256()
     for path in paths:
         digest.update(os.fsencode(f"\0{path.relative_to(folder)}\0"))
@@ -120,7 +123,7 @@ def files_fingerprint(folder: Path, paths: Iterable[Path]) -> str:
 
 @dataclass(slots=True)
 class FoundCode:
-    """All paths start at the folder that was searched, and have forward slashes."""
+    """The code in a folder. All paths start at that folder, and have forward slashes."""
 
     files: set[str] = field(default_factory=set)
     folder_names: set[str] = field(default_factory=set)
@@ -138,7 +141,14 @@ class _Allowance:
 
 
 def find_code(root: Path) -> FoundCode:
-    """Links to folders are not followed. Environments, hidden folders and builds are left out."""
+    """Find the code in a folder, without reading through the data that lies beside it.
+
+    A folder that holds code is listed whole. Each of its subfolders is searched, nearest entries
+    first, until more code turns up or the subfolder's allowance is spent. What is left then is
+    taken for data.
+
+    Links to folders are not followed. Environments, hidden folders and builds are left out.
+    """
     search = _Search(root)
     while search.waiting:
         search.visit(*search.waiting.popleft())
@@ -206,7 +216,7 @@ class SourcesAndData:
         self._sources = (files | {folder / name for name in code.files}) - large
 
     def fingerprint(self) -> str:
-        """Of the sources' content, and of the data's sizes and times."""
+        """Hash the sources' content, and the data's sizes and times."""
         sources = files_fingerprint(self._folder, sorted(self._sources))
         return sources + quick_fingerprint(sorted(self._data))
 

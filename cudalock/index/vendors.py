@@ -1,4 +1,4 @@
-"""Asking makers' own hosts, or a mirror of them all, which has each as URL/HOST/PATH."""
+"""Asking vendors' own hosts, or a mirror of them all, which has each as URL/HOST/PATH."""
 
 from __future__ import annotations
 
@@ -21,32 +21,35 @@ _T = TypeVar("_T")
 
 
 class Vendors:
-    """Each address is asked once, and a host that has failed is not waited for again."""
+    """Asks vendors' hosts. Each address is asked once, and a host that has failed no more."""
 
     def __init__(self, root: str, finder: Finder, http: Http, cache: Cache) -> None:
         self._root = root if root == LIVE else http.credentials.learn(root).rstrip("/")
-        self._finder, self._http, self._cache = finder, http, cache
+        self._finder = finder
+        self._http = http
+        self._cache = cache
         self._answers: dict[str, Any] = {}
         self._faults: dict[str, FetchFailed] = {}
 
     def linked_from(self, pages: Sequence[str]) -> list[File]:
-        """The files on those of the pages that exist."""
-        return [file for files in self._each(self._page, pages) for file in files]
+        """Return the files on those of the pages that exist."""
+        return [file for files in self._ask_all(self._page, pages) for file in files]
 
     def existing(self, addresses: Sequence[str]) -> list[File]:
-        return list(filter(None, self._each(self._file, addresses)))
+        """Return the files at those of the addresses that exist."""
+        return list(filter(None, self._ask_all(self._file, addresses)))
 
     def document(self, address: str) -> Any:
-        """A JSON file that never changes; None if there is no such file."""
-        return self._each(self._document, [address])[0]
+        """Return a JSON file that never changes; None if there is no such file."""
+        return self._ask_all(self._document, [address])[0]
 
     def located(self, address: str) -> str:
-        """Where to ask for an address."""
+        """Return where to ask for an address: at its host, or at the mirror."""
         if self._root == LIVE or address.startswith(f"{self._root}/"):
             return address
         return f"{self._root}/{address.partition('://')[2]}"
 
-    def _each(self, ask: Callable[[str], _T], addresses: Sequence[str]) -> list[_T]:
+    def _ask_all(self, ask: Callable[[str], _T], addresses: Sequence[str]) -> list[_T]:
         def answer(address: str) -> _T:
             host = urlsplit(address).netloc
             if address not in self._answers:
@@ -66,12 +69,12 @@ class Vendors:
     def _page(self, url: str) -> list[File]:
         # A link that leaves the mirror, as to a release on GitHub, is led back into it.
         mirror = urlsplit(self._root).netloc
-        return [
-            file
-            if urlsplit(file.url).netloc == mirror
-            else file._replace(url=self.located(file.url))
-            for file in self._finder.links_on(url)
-        ]
+        files = []
+        for file in self._finder.links_on(url):
+            if urlsplit(file.url).netloc != mirror:
+                file = file._replace(url=self.located(file.url))
+            files.append(file)
+        return files
 
     def _file(self, url: str) -> File | None:
         file = File(unquote(url.rpartition("/")[2]), url.replace("+", "%2B"))

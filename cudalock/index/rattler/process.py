@@ -22,12 +22,16 @@ from cudalock.system.process import own_command
 
 
 class RattlerFailed(Undetermined):
+    """The worker reported an error, or stopped."""
+
     def __init__(self, detail: str) -> None:
         self.detail = redact(detail)
         super().__init__(Finding("system-error", "error", f"py-rattler failed: {self.detail}"))
 
 
 class Rattler:
+    """A worker process, which lasts as long as the `with` block."""
+
     def __init__(self, network: Network, *, show_progress: bool = False) -> None:
         self.settings = conda_settings(isolated=network.isolated)
         self._log = None if show_progress else tempfile.TemporaryFile()  # noqa: SIM115
@@ -59,21 +63,19 @@ class Rattler:
             self._log.close()
 
     def ask(self, do: str, **job: Any) -> dict[str, Any]:
+        """Have the worker do a job, which is one of its methods, and return the answer."""
         assert self._process.stdin
         assert self._process.stdout
         with contextlib.suppress(BrokenPipeError):
             print(json.dumps({"do": do, **job}), file=self._process.stdin, flush=True)
         line = self._process.stdout.readline()
         if not line.endswith("\n"):
-            raise RattlerFailed(
-                f"it stopped with status {self._process.wait()}: {self._last_words()}"
-            )
+            status = self._process.wait()
+            raise RattlerFailed(f"it stopped with status {status}: {self._last_words()}")
         answer: dict[str, Any] = json.loads(line)
-        if full := re.search(
-            "No space left on device|Disk quota exceeded", answer.get("error", "")
-        ):
-            raise OSError(errno.ENOSPC, full[0])
         if "error" in answer:
+            if full := re.search("No space left on device|Disk quota exceeded", answer["error"]):
+                raise OSError(errno.ENOSPC, full[0])
             raise RattlerFailed(answer["error"])
         return answer
 
@@ -89,9 +91,8 @@ def _environment(network: Network, settings: CondaSettings) -> dict[str, str]:
     if os.path.isfile(bundle := os.path.expanduser(str(settings.get("ssl_verify")))):
         env["SSL_CERT_FILE"] = bundle
     proxies = settings.get("proxy_servers") or {}
-    if (
-        network.offline
-    ):  # its installer has no such switch, but cannot get past a proxy that is not there
+    if network.offline:
+        # Its installer has no such switch, but cannot get past a proxy that is not there.
         proxies = dict.fromkeys(("http", "https"), "http://127.0.0.1:0")
         env.update(no_proxy="", NO_PROXY="")
     for scheme in {"http", "https"} & proxies.keys():

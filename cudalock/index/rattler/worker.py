@@ -68,14 +68,15 @@ class _Worker:
     def __init__(self, cache: Path, offline: bool) -> None:
         self._cache = cache
         self._offline = offline
-        self.secrets = Secrets()
+        self.secrets = _Secrets()
         self._connect()
         self._channels: dict[str, Records] = {}
         self._loaded: set[str] = set()
 
     def _connect(self) -> None:
         action: Any = "force-cache-only" if self._offline else "cache-or-fetch"
-        self._client, self._known_secrets = self.secrets.client(), len(self.secrets)
+        self._client = self.secrets.client()
+        self._known_secrets = len(self.secrets)
         settings = rattler.SourceConfig(cache_action=action)
         self._gateway = rattler.Gateway(self._cache / "repodata", settings, client=self._client)
 
@@ -94,16 +95,16 @@ class _Worker:
     async def load(self, job: Json) -> Json:
         """Load all that some names may lead to, and describe the new records of watched names."""
         names = [name for name in job["names"] if name not in self._loaded]
-        channels, cutoff = list(map(rattler.Channel, self._channels)), job["exclude_newer"]
+        channels = list(map(rattler.Channel, self._channels))
+        cutoff = job["exclude_newer"]
         fresh: Records = defaultdict(list)
         if names:
             for part in await self._gateway.query(channels, job["platforms"], names):
                 for record in part:
                     # py-rattler's own filter would drop the records that have no date.
-                    wanted = not (
-                        cutoff and record.timestamp and record.timestamp.timestamp() > cutoff
-                    )
-                    if wanted and (name := record.name.normalized) not in self._loaded:
+                    if cutoff and record.timestamp and record.timestamp.timestamp() > cutoff:
+                        continue
+                    if (name := record.name.normalized) not in self._loaded:
                         self._channel_of(record)[name].append(record)
                         fresh[name].append(record)
         self._loaded.update(names, fresh)
@@ -114,7 +115,7 @@ class _Worker:
         if len(self._channels) == 1:
             return next(iter(self._channels.values()))
         url = record.url
-        known = [each for each in self._channels if url.startswith(each) or record.channel == each]
+        known = [base for base in self._channels if url.startswith(base) or record.channel == base]
         return self._channels[max(known, key=len, default=list(self._channels)[-1])]
 
     async def matching(self, job: Json) -> Json:
@@ -161,18 +162,23 @@ class _Worker:
             record["url"] = "/".join([self.secrets.add(base).rstrip("/"), *rest])
         self._connect_again()
         await rattler.install(
-            [_record(each) for each in job["records"]],
+            [_record(fields) for fields in job["records"]],
             job["prefix"],
             package_cache=checked,
             platform=rattler.Subdir(job["platform"]),
             execute_link_scripts=False,
             client=self._client,
-            reporter=Watcher(job["records"], self._cache / "pkgs", job["progress"]),  # type: ignore[abstract]
+            reporter=_Watcher(job["records"], self._cache / "pkgs", job["progress"]),  # type: ignore[abstract]
         )
         return {}
 
 
 def _describe(record: RepoDataRecord) -> Json:
+    noarch = None
+    if record.noarch.python:
+        noarch = "python"
+    elif record.noarch.generic:
+        noarch = "generic"
     return {
         "name": record.name.normalized,
         "version": str(record.version),
@@ -184,11 +190,7 @@ def _describe(record: RepoDataRecord) -> Json:
         "size": record.size,
         "depends": record.depends,
         "constrains": record.constrains,
-        "noarch": "python"
-        if record.noarch.python
-        else "generic"
-        if record.noarch.generic
-        else None,
+        "noarch": noarch,
     }
 
 
@@ -222,6 +224,7 @@ async def _serve() -> None:
 
 
 def main() -> None:
+    """Answer jobs until stdin ends."""
     asyncio.run(_serve())
 
 
@@ -233,8 +236,11 @@ class _Channel(NamedTuple):
     login: Login | None
 
 
-class Secrets:
-    """py-rattler writes a channel's URL into caches and prefixes, so it sees only a public one."""
+class _Secrets:
+    """The secrets of channels.
+
+    py-rattler writes a channel's URL into caches and prefixes, so it sees only a public one.
+    """
 
     def __init__(self) -> None:
         self._channels: list[_Channel] = []
@@ -255,23 +261,30 @@ class Secrets:
         channel = _Channel(written.rstrip("/") + "/", rattler.Channel(public).base_url, real, login)
         if channel not in self._channels:
             self._channels.append(channel)
-            self._channels.sort(key=lambda each: len(each.public), reverse=True)
+            self._channels.sort(key=lambda known: len(known.public), reverse=True)
         return channel.public
 
     def hide(self, text: str) -> str:
+        """Put the public URL of each channel in place of the written one."""
         for channel in self._channels:
             text = text.replace(channel.written, channel.public)
         return text
 
     def restore(self, text: str) -> str:
+        """Put the written URL of each channel back."""
         for channel in self._channels:
             text = text.replace(channel.public, channel.written)
         return text
 
     def client(self) -> rattler.Client:
+        """Return a client that sends requests for public URLs to the real ones, with logins."""
         if not self._channels:
             return rattler.Client.default_client()
-        moved = {each.public: [each.real] for each in self._channels if each.real != each.public}
+        moved = {
+            channel.public: [channel.real]
+            for channel in self._channels
+            if channel.real != channel.public
+        }
         layers = [AddHeadersMiddleware(self._headers), MirrorMiddleware(moved)]
         return rattler.Client([RetryMiddleware(3), *layers, AuthenticationMiddleware()])  # type: ignore[list-item]
 
@@ -284,7 +297,7 @@ class Secrets:
         return None
 
 
-class Watcher(InstallerReporter):
+class _Watcher(InstallerReporter):
     """Shows an install's progress, and stops it before a package links a file outside the prefix.
 
     py-rattler keeps an archive's members inside the cache, but believes the package's own list.
@@ -292,10 +305,11 @@ class Watcher(InstallerReporter):
 
     def __init__(self, records: list[dict[str, Any]], cache: Path, shown: bool) -> None:
         self._folders = {
-            each["name"].lower(): cache / "{name}-{version}-{build}".format(**each)
-            for each in records
+            record["name"].lower(): cache / "{name}-{version}-{build}".format(**record)
+            for record in records
         }
-        self._shown, self._drawn_at = shown, 0.0
+        self._shown = shown
+        self._drawn_at = 0.0
         self._linked = 0
         self._received: dict[int, int] = {}
 
@@ -325,7 +339,8 @@ class Watcher(InstallerReporter):
 
     def _draw(self) -> None:
         if self._shown and time.monotonic() > self._drawn_at + 0.1:
-            self._drawn_at, megabytes = time.monotonic(), sum(list(self._received.values())) >> 20
+            self._drawn_at = time.monotonic()
+            megabytes = sum(list(self._received.values())) >> 20
             line = f"{self._linked} of {len(self._folders)} conda packages, {megabytes} MB fetched"
             sys.stderr.write(f"\r\x1b[K  {line}")
             sys.stderr.flush()
