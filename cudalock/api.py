@@ -24,6 +24,8 @@ StrPath = str | os.PathLike[str]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Solved:
+    """What `solve_lock` locked, and where."""
+
     lock: Path
     cuda: str | None
     versions: Mapping[str, str]
@@ -37,8 +39,9 @@ def solve_lock(
     target: str | None = None,
 ) -> Solved:
     """Solve and write a lock. `options` are spelled as on the command line."""
-    paths = [Path(each) for each in inputs]
-    path = Path(lock) if lock else (paths[0].parent if paths else Path()) / DEFAULT_LOCK
+    paths = list(map(Path, inputs))
+    folder = paths[0].parent if paths else Path()
+    path = Path(lock) if lock else folder / DEFAULT_LOCK
     job = Job(inputs=paths, lock_path=path, flags=parse_flags(options), target_name=target)
     solved = solve_and_save(job)[0]
     return Solved(
@@ -50,7 +53,7 @@ def solve_lock(
 
 
 def check_lock(lock: StrPath = DEFAULT_LOCK, *, target: str | None = None) -> list[Finding]:
-    """What `cudalock check` would say on this machine."""
+    """Return what `cudalock check` would say on this machine."""
     return check(Path(lock), target, [probe_host()], os.environ)
 
 
@@ -73,5 +76,5 @@ def install_lock(
 
 
 def explain_log(text: str) -> list[Finding]:
-    """The causes that an error log points to, likeliest first."""
+    """Return the causes that an error log points to, likeliest first."""
     return [cause.with_evidence() for cause in find_causes([text]) if not cause.is_unfounded]

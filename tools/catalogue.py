@@ -48,14 +48,16 @@ def update(folder: Path, projects: tuple[str, ...], redo: bool) -> None:
     with Store(machine_sources(), "newest") as store, ThreadPoolExecutor(4) as pool:
         for project in projects or families_table().catalogued:
             if project.startswith("conda:"):
-                name, files = project, _conda(store, project.removeprefix("conda:"))
+                name = project
+                files = _conda(store, project.removeprefix("conda:"))
             else:
                 requirement = Requirement(project)
-                name, files = requirement.name, _wheels(store, requirement)
+                name = requirement.name
+                files = _wheels(store, requirement)
             path = folder / filename_of(name)
             existing = path.read_text().splitlines() if path.exists() else []
             lines = {json.loads(line)["sha256"]: line for line in existing}
-            wanted = [each for each in files if redo or each.sha256 not in lines]
+            wanted = [file for file in files if redo or file.sha256 not in lines]
             read = [line for line in pool.map(_line, wanted) if line]
             failed |= len(read) < len(wanted)
             lines.update({json.loads(line)["sha256"]: line for line in read})
@@ -66,12 +68,12 @@ def update(folder: Path, projects: tuple[str, ...], redo: bool) -> None:
 
 def _wheels(store: Store, requirement: Requirement) -> list[_File]:
     return [
-        _File(each.file.sha256, each.file.filename, each.read_thoroughly)
-        for each in store.distributions(requirement.name)
-        if each.file.sha256
-        and not each.label
-        and is_worth_listing(each.version, each.tags)
-        and each.version in requirement.specifier
+        _File(wheel.file.sha256, wheel.file.filename, wheel.read_thoroughly)
+        for wheel in store.distributions(requirement.name)
+        if wheel.file.sha256
+        and not wheel.label
+        and is_worth_listing(wheel.version, wheel.tags)
+        and wheel.version in requirement.specifier
     ]
 
 
@@ -100,10 +102,10 @@ def _line(file: _File) -> str | None:
 
 
 def _key(line: str) -> list[object]:
-    """By version."""
+    """Sort the catalogue's lines by version."""
     filename = json.loads(line)["file"]
     parts = re.split("([0-9]+)", filename)
-    return [int(each) if each.isdigit() else each for each in parts]
+    return [int(part) if part.isdigit() else part for part in parts]
 
 
 if __name__ == "__main__":

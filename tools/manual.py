@@ -47,7 +47,7 @@ def _page(name: str) -> Iterator[str]:
     yield from (inspect.cleandoc(command.help or ""), "", "| Option | Meaning |", "|---|---|")
     for option in command.params:
         if isinstance(option, click.Option) and (record := option.get_help_record(context)):
-            flags, meaning = (each.replace("|", r"\|") for each in record)
+            flags, meaning = (text.replace("|", r"\|") for text in record)
             yield f"| `{flags}` | {' '.join(meaning.split())} |"
     yield from ("", f"[The manual]({_MORE.get(name, '../solving.md')}) says more.", "")
 

@@ -19,7 +19,7 @@ from cudalock.lock.file import read_lock
 @json_option
 def command(old: Path, new: Path, as_json: bool) -> int:
     """Show what differs between two locks, starting with what shuts a machine out."""
-    locks = read_lock(old), read_lock(new)
+    locks = [read_lock(old), read_lock(new)]
     changes = compare_locks(*locks)
     if as_json:
         print_json([], changes=list(map(asdict, changes)))

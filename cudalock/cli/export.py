@@ -42,8 +42,10 @@ def command(
     as_json: bool,
 ) -> int:
     """Write the lock in another tool's format, with hashes."""
-    output = None if output == Path("-") else output
-    format = format or (format_for(output) if output else None)
+    if output == Path("-"):
+        output = None
+    if output and not format:
+        format = format_for(output)
     if format is None:
         raise bad_input("no export format was given", f"pass --format {'|'.join(FORMATS)}")
     lock_path = lock_at(lock_path)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import click
@@ -47,10 +48,7 @@ def command(subject: str, **given: Any) -> int:
     A wheel, or a bound such as torch==2.4.1, shows one build. A bare name shows its releases
     against GPU generations. Only the build itself is judged, not what it requires.
     """
-    lock_path, name = lock_at(given["lock_path"]), given["target_name"]
-    wanted = given["lock_path"] or name or lock_path.exists()
-    lock = read_lock(lock_path) if wanted else None
-    locked = (lock.select(name) if name else lock.targets[0]).solved_for if lock else None
+    locked = _locked_machine(given["lock_path"], given["target_name"])
     with progress("Reading") as on_read:
         found = inspect(subject, flags_of(given), locked, on_read)
     judged = found.target.gpus and not found.is_grid
@@ -66,6 +64,15 @@ def command(subject: str, **given: Any) -> int:
     return Refused.exit_status if errors(findings) else 0
 
 
+def _locked_machine(lock_path: Path | None, name: str | None) -> Target | None:
+    """Return the machine of the named target, else of the first, if there is a lock."""
+    path = lock_at(lock_path)
+    if not (lock_path or name or path.exists()):
+        return None
+    lock = read_lock(path)
+    return (lock.select(name) if name else lock.targets[0]).solved_for
+
+
 def _json(file: Distribution, target: Target) -> dict[str, Any]:
     build = file.evidence()
     return {
@@ -75,7 +82,10 @@ def _json(file: Distribution, target: Target) -> dict[str, Any]:
         "kind": build.kind,
         "cuda": build.cuda and str(build.cuda),
         **_code(build),
-        "variants": [{"cuda": str(v.cuda), **_code(build.as_variant(v))} for v in build.variants],
+        "variants": [
+            {"cuda": str(variant.cuda), **_code(build.as_variant(variant))}
+            for variant in build.variants
+        ],
         "needs": list(build.needs),
         "provides": list(build.provides),
         "torch_link": build.torch_link,
@@ -127,7 +137,8 @@ def _rows(file: Distribution, target: Target) -> Iterator[tuple[str, str]]:
 
 
 def _print_grid(found: Inspection) -> None:
-    target, columns = found.target, grid_columns(found.target)
+    target = found.target
+    columns = grid_columns(target)
     own = {gpu.capability for gpu in target.gpus}
 
     def cells(build: Evidence) -> tuple[str, ...]:
@@ -135,7 +146,9 @@ def _print_grid(found: Inspection) -> None:
         return (build.name, cuda, *(_MARKS[grid_cell(build, chip, target)] for chip in columns))
 
     rows = []
-    for (name, *rest), group in itertools.groupby((f.evidence() for f in found.files), key=cells):
+    for (name, *rest), group in itertools.groupby(
+        (file.evidence() for file in found.files), key=cells
+    ):
         newest, *older = (build.version for build in group)
         rows.append([name, f"{older[-1]} to {newest}" if older else newest, *rest])
     width = max(len(text) for row in rows for text in row[:2])
@@ -152,5 +165,7 @@ def _print_grid(found: Inspection) -> None:
 
 def _line(texts: list[str], width: int, columns: list[Capability], own: set[Capability]) -> str:
     label, cuda, *marks = texts
-    marks = [f"[{m}]" if chip in own else m for chip, m in zip(columns, marks, strict=True)]
+    marks = [
+        f"[{cell}]" if chip in own else cell for chip, cell in zip(columns, marks, strict=True)
+    ]
     return f"{label:<{width}} {cuda:<5}{''.join(f'{mark:^6}' for mark in marks)}".rstrip()

@@ -29,11 +29,12 @@ target_option = click.option(
 
 
 def lock_at(given: Path | None) -> Path:
+    """Return the lock that --lock names, else the nearest one, here or above."""
     return given or Path(nearest_lock())
 
 
 def selection_options(command: Callable[..., int]) -> Callable[..., int]:
-    """The options that choose a project's parts. The command gets them as `selection`."""
+    """Add the options that choose a project's parts. The command gets them as `selection`."""
 
     @click.option("--group", "groups", multiple=True, metavar="NAME", help="With this group too.")
     @click.option("--extra", "extras", multiple=True, metavar="NAME", help="With this extra too.")

@@ -38,10 +38,14 @@ _LINE_EVERY = 5
 
 
 def print_json(findings: Iterable[Finding], **result: Any) -> None:
-    click.echo(json.dumps({**result, "findings": [f.to_dict() for f in findings]}, indent=2))
+    """Print a command's result and findings as one JSON object."""
+    click.echo(
+        json.dumps({**result, "findings": [finding.to_dict() for finding in findings]}, indent=2)
+    )
 
 
 def print_findings(findings: Iterable[Finding], *, err: bool = False) -> None:
+    """Print findings for people: the headline, the evidence, and then the fixes."""
     for finding in findings:
         label = f"{finding.severity}[{finding.code}]:"
         headline, *details = printable(finding.message).split("\n")
@@ -65,14 +69,17 @@ def print_rows(rows: Iterable[tuple[str, str]]) -> None:
 
 
 def print_changes(changes: Iterable[Change], *, named: bool) -> None:
+    """Print changes to a lock, marking those that shut a machine out. `named` adds the target."""
     for change in changes:
         line = printable(f"{change.target}: {change}" if named else str(change))
-        click.echo(
-            click.style(f"! {line}", fg="yellow", bold=True) if change.narrows else f"  {line}"
-        )
+        if change.narrows:
+            click.secho(f"! {line}", fg="yellow", bold=True)
+        else:
+            click.echo(f"  {line}")
 
 
 def report_failure(failure: CudalockError, arguments: Sequence[str]) -> None:
+    """Print why a command failed, as JSON if its arguments ask for that."""
     own = list(itertools.takewhile(lambda argument: argument != "--", arguments))
     if "--json" in own:
         print_json(failure.findings, **_EMPTY_RESULTS.get(own[0], {}))
@@ -81,6 +88,7 @@ def report_failure(failure: CudalockError, arguments: Sequence[str]) -> None:
 
 
 def format_size(size: float) -> str:
+    """Return a number of bytes in kB, MB or GB."""
     if size >= 1e9:
         return f"{size / 1e9:.1f} GB"
     return f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
@@ -142,7 +150,7 @@ def confirm(question: str) -> bool:
         return False
     with _terminal:
         _draw("")
-        return click.confirm(_printable(redact(question)), err=True)
+        return click.confirm(_one_line(redact(question)), err=True)
 
 
 def _spin(text: Callable[[], str], done: threading.Event) -> None:
@@ -150,7 +158,7 @@ def _spin(text: Callable[[], str], done: threading.Event) -> None:
         return
     for frame in itertools.cycle("-\\|/"):
         with _terminal:
-            _draw(f"{frame} {_printable(text())}")
+            _draw(f"{frame} {_one_line(text())}")
         if done.wait(0.1):
             break
     with _terminal:
@@ -163,7 +171,7 @@ def _draw(line: str) -> None:
     print(f"\r{line[:width]:<{width}}\r", end="", file=sys.stderr, flush=True)
 
 
-def _printable(text: str) -> str:
+def _one_line(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 

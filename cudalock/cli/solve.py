@@ -33,7 +33,7 @@ from cudalock.lock.exports.formats import (
     reserve_paths,
     write_export,
 )
-from cudalock.lock.graph import packages_of
+from cudalock.lock.graph import requested_packages
 from cudalock.lock.model import DEFAULT_LOCK, DEFAULT_TARGET, NAME, LockedPackage, LockedTarget
 from cudalock.lock.parts import selected
 from cudalock.request.formats.registry import has_input
@@ -68,7 +68,8 @@ def command(**given: Any) -> int:
     """
     inputs = given["inputs"]
     lock_path = given["lock_path"] or lock_for(inputs)
-    name, output = given["target_name"], given["output"]
+    name = given["target_name"]
+    output = given["output"]
     if name is not None and not re.fullmatch(NAME, name):
         raise bad_input(f"--target: {name!r} may hold only letters, digits, '.', '_' and '-'")
     export_format = format_for(output) if output else None
@@ -122,21 +123,30 @@ def report(
 ) -> None:
     """Print what was locked, after some notes."""
     if not as_json:
-        print_results(results, lock_path, notes)
+        _print_results(results, lock_path, notes)
         return
-    solved = results[0]
-    targets = [solved.target, *(t for t in solved.lock.targets if t is not solved.target)]
-    changed = [c for r in results if r.previous for c in compare_targets(r.previous, r.target)]
+    first = results[0]
+    others = [target for target in first.lock.targets if target is not first.target]
     print_json(
-        dict.fromkeys([*notes, *(finding for each in results for finding in each.findings)]),
-        targets=[target_json(target, lock_path.parent) for target in targets],
-        changes=list(map(asdict, changed)),
-        sources=sources_json(results),
+        dict.fromkeys([*notes, *(finding for solved in results for finding in solved.findings)]),
+        targets=[_target_json(target, lock_path.parent) for target in (first.target, *others)],
+        changes=list(map(asdict, _changes(results))),
+        sources=_sources_json(results),
     )
 
 
-def target_json(target: LockedTarget, lock_dir: Path) -> dict[str, Any]:
-    machine, runs_on = target.solved_for, target.runs_on
+def _changes(results: Sequence[Solved]) -> list[Change]:
+    changes = []
+    for solved in results:
+        if solved.previous:
+            changes += compare_targets(solved.previous, solved.target)
+    return changes
+
+
+def _target_json(target: LockedTarget, lock_dir: Path) -> dict[str, Any]:
+    """Return a target as `solve --json` has it."""
+    machine = target.solved_for
+    runs_on = target.runs_on
     return {
         "name": target.name,
         "cuda": target.cuda and str(target.cuda),
@@ -150,48 +160,60 @@ def target_json(target: LockedTarget, lock_dir: Path) -> dict[str, Any]:
             "architectures": [str(capability) for capability in runs_on.architectures],
             "glibc": runs_on.glibc and str(runs_on.glibc),
         },
-        "packages": [
-            {
-                "name": package.name,
-                "version": package.version,
-                "source": package.source,
-                "url": package.location(lock_dir),
-                "sha256": package.sha256 or None,
-                **({"commit": package.commit} if package.commit else {}),
-                "size": package.size,
-                **({"build": package.conda.build} if package.conda else {}),
-            }
-            for package in target.packages
-        ],
+        "packages": [_package_json(package, lock_dir) for package in target.packages],
     }
 
 
-def print_results(results: Sequence[Solved], lock_path: Path, notes: Sequence[Finding]) -> None:
+def _package_json(package: LockedPackage, lock_dir: Path) -> dict[str, Any]:
+    values: dict[str, Any] = {
+        "name": package.name,
+        "version": package.version,
+        "source": package.source,
+        "url": package.location(lock_dir),
+        "sha256": package.sha256 or None,
+    }
+    if package.commit:
+        values["commit"] = package.commit
+    values["size"] = package.size
+    if package.conda:
+        values["build"] = package.conda.build
+    return values
+
+
+def _print_results(results: Sequence[Solved], lock_path: Path, notes: Sequence[Finding]) -> None:
     """Print what a solve did.
 
     Changes come first. After a small one, only warnings and new notes are printed again.
     """
-    changes = [c for r in results if r.previous for c in compare_targets(r.previous, r.target)]
-    if changes:
+    if changes := _changes(results):
         click.echo("Changed:")
-        _print_once(changes, [each.target.name for each in results if each.previous])
-    lock, findings = click.format_filename(lock_path), list(notes)
+        _print_once(changes, [solved.target.name for solved in results if solved.previous])
+    findings = list(notes)
     for solved in results:
-        target, previous = solved.target, solved.previous
-        count = f"{len(target.packages)} package{'' if len(target.packages) == 1 else 's'}"
-        named = "" if target.name == DEFAULT_TARGET else f" as target {target.name}"
-        click.echo(f"Locked {count} in {lock}{named}{' (unchanged)' if target is previous else ''}")
-        is_same_stack = previous and (previous.solved_for, previous.cuda) == (
-            target.solved_for,
-            target.cuda,
-        )
+        target = solved.target
+        previous = solved.previous
+        click.echo(_headline(solved, lock_path))
+        is_same_machine = previous and previous.solved_for == target.solved_for
+        is_same_stack = previous and is_same_machine and previous.cuda == target.cuda
         if previous and is_same_stack and (target is not previous or len(results) > 1):
-            findings += (each for each in solved.findings if _is_news(each, previous))
+            findings += (finding for finding in solved.findings if _is_news(finding, previous))
         else:
-            print_rows([*_rows(target, solved.defaults), *_source_rows(solved)])
+            print_rows(_machine_rows(target, solved.defaults))
+            print_rows([*_package_rows(target), *_source_rows(solved)])
             print_findings(dict.fromkeys([*findings, *solved.findings]))
             findings = []
     print_findings(dict.fromkeys(findings))
+
+
+def _headline(solved: Solved, lock_path: Path) -> str:
+    count = len(solved.target.packages)
+    line = f"Locked {count} package{'' if count == 1 else 's'} in "
+    line += click.format_filename(lock_path)
+    if solved.target.name != DEFAULT_TARGET:
+        line += f" as target {solved.target.name}"
+    if solved.target is solved.previous:
+        line += " (unchanged)"
+    return line
 
 
 def _is_news(finding: Finding, previous: LockedTarget) -> bool:
@@ -200,15 +222,15 @@ def _is_news(finding: Finding, previous: LockedTarget) -> bool:
 
 
 def _print_once(changes: Sequence[Change], targets: Sequence[str]) -> None:
-    """A change that all targets share is printed once; any other names its targets."""
+    """Print a change that all targets share once. Any other names its targets."""
     by_text: dict[Change, list[str]] = {}
-    for change in sorted(changes, key=lambda each: not each.narrows):
+    for change in sorted(changes, key=lambda change: not change.narrows):
         by_text.setdefault(replace(change, target=""), []).append(change.target)
     for change, names in by_text.items():
         print_changes([replace(change, target=", ".join(names))], named=len(names) < len(targets))
 
 
-def _rows(target: LockedTarget, defaults: dict[str, str]) -> Iterator[tuple[str, str]]:
+def _machine_rows(target: LockedTarget, defaults: dict[str, str]) -> Iterator[tuple[str, str]]:
     def noted(text: object, key: str) -> str:
         return f"{text} ({defaults[key]})" if key in defaults else str(text)
 
@@ -217,81 +239,82 @@ def _rows(target: LockedTarget, defaults: dict[str, str]) -> Iterator[tuple[str,
     if driver := machine.driver:
         yield "Driver", noted(f"{driver.version}, up to CUDA {driver.cuda}", "driver")
     yield "Python", noted(machine.python, "python")
-    yield (
-        "System",
-        (
-            noted(f"{machine.platform}, glibc {machine.glibc}", "glibc")
-            if is_linux(machine.platform)
-            else machine.platform
-        ),
-    )
-    stack = [f"CUDA {target.cuda}"] if target.cuda else []
-    asked = {package.name for line in target.requested for package in packages_of(target, line)}
-    known = [each for each in target.packages if each.name in asked or each.evidence.family]
-    stack += dict.fromkeys(filter(None, map(_stack_entry, sorted(known, key=_prominence))))
-    if stack:
+    if is_linux(machine.platform):
+        yield "System", noted(f"{machine.platform}, glibc {machine.glibc}", "glibc")
+    else:
+        yield "System", machine.platform
+
+
+def _package_rows(target: LockedTarget) -> Iterator[tuple[str, str]]:
+    if stack := _stack(target):
         yield "Stack", ", ".join(stack)
     if target.parts:
-        usual = (
-            f"{part}{' (by default)' if part in target.default_parts else ''}"
-            for part, _ in target.parts
-        )
-        yield "Parts", ", ".join(usual).replace(":", " ")
-    if conda := target.conda_layer:
-        channels = dict.fromkeys(
-            (p.conda and p.conda.channel) or "a channel's address" for p in conda
-        )
-        yield "Conda", f"{len(conda)} of the packages, from {', '.join(channels)}"
+        usual = target.default_parts
+        parts = (f"{part} (by default)" if part in usual else part for part, _ in target.parts)
+        yield "Parts", ", ".join(parts).replace(":", " ")
+    if records := [package.conda for package in target.packages if package.conda]:
+        channels = dict.fromkeys(record.channel or "a channel's address" for record in records)
+        yield "Conda", f"{len(records)} of the packages, from {', '.join(channels)}"
     if tools := target.toolchain:
-        gcc = [p.version for p in target.conda_layer if p.name.startswith("gxx_impl_")]
-        host = f"gcc {gcc[0]}" if gcc else "the machine's gcc"
+        gcc = [package for package in target.conda_layer if package.name.startswith("gxx_impl_")]
+        host = f"gcc {gcc[0].version}" if gcc else "the machine's gcc"
         yield "Compiler", f"nvcc {tools.cuda} {_NVCC_SOURCES[tools.nvcc]}, with {host}"
-    if compiled := [each for each in target.wheel_layer if each.compiled]:
+    if compiled := [package for package in target.wheel_layer if package.compiled]:
         yield "Compiles", ", ".join(map(_compiled_entry, compiled))
     sizes = [package.size for package in target.packages if package.sha256]
     sizes += [archive.size for archive in target.archives]
-    yield "Download", f"{'' if all(sizes) else 'at least '}{format_size(sum(filter(None, sizes)))}"
-    runs_on = target.runs_on
-    chips = ", ".join(chip.sm.removeprefix("sm_") for chip in runs_on.architectures)
-    limits = [
-        f"sm_{chips}" if chips else None,
-        _drivers(target),
-        f"glibc {runs_on.glibc}+" if runs_on.glibc else None,
+    total = format_size(sum(filter(None, sizes)))
+    yield "Download", total if all(sizes) else f"at least {total}"
+    yield "Runs on", "; ".join(_limits(target)) or f"any {target.solved_for.platform} machine"
+
+
+def _stack(target: LockedTarget) -> list[str]:
+    """Return CUDA and the main GPU packages with their versions, frameworks first."""
+    asked = {package.name for package in requested_packages(target)}
+    known = [
+        package for package in target.packages if package.name in asked or package.evidence.family
     ]
-    yield "Runs on", "; ".join(filter(None, limits)) or f"any {machine.platform} machine"
+    stack = [f"CUDA {target.cuda}"] if target.cuda else []
+    stack += dict.fromkeys(filter(None, map(_stack_entry, sorted(known, key=_prominence))))
+    return stack
+
+
+def _limits(target: LockedTarget) -> Iterator[str]:
+    """Yield what a machine needs to run a target."""
+    runs_on = target.runs_on
+    if runs_on.architectures:
+        yield "sm_" + ", ".join(chip.sm.removeprefix("sm_") for chip in runs_on.architectures)
+    if lowest := runs_on.driver:
+        text = f"driver {lowest}+"
+        release = compat.release_in([package.evidence for package in target.packages])
+        if release and (lifted := [str(host) for host in release.hosts if host < lowest.branch]):
+            text += f", or {', '.join(lifted)} through cuda-compat"
+        yield text
+    if runs_on.glibc:
+        yield f"glibc {runs_on.glibc}+"
 
 
 def _compiled_entry(package: LockedPackage) -> str:
-    chips = " and ".join(each.capability.sm for each in package.evidence.sass)
+    chips = " and ".join(arch.capability.sm for arch in package.evidence.sass)
     return f"{package.name} {package.version}" + (f" (CUDA code, for {chips})" if chips else "")
 
 
-def _drivers(target: LockedTarget) -> str | None:
-    lowest = target.runs_on.driver
-    release = compat.release_in([each.evidence for each in target.packages])
-    lifted = (
-        [each for each in release.hosts if not lowest or each < lowest.branch] if release else []
-    )
-    if lowest and lifted:
-        return f"driver {lowest}+, or {', '.join(map(str, lifted))} through cuda-compat"
-    return f"driver {lowest}+" if lowest else None
-
-
 def _source_rows(solved: Solved) -> Iterator[tuple[str, str]]:
-    """What was used in place of, or beside, the default sources and settings."""
-    sources = [each for each in solved.sources if each.scope != "default"]
-    settings = dict.fromkeys(f"{each.name}, set in {each.origin}" for each in solved.settings)
+    """Yield what was used in place of, or beside, the default sources and settings."""
+    sources = [used for used in solved.sources if used.scope != "default"]
+    settings = dict.fromkeys(f"{used.name}, set in {used.origin}" for used in solved.settings)
     for position, source in enumerate(sources):
         yield "" if position else "Sources", f"{source.address} ({source.provenance})"
     for position, setting in enumerate(settings):
         yield "" if position else "Settings", setting
 
 
-def sources_json(results: Sequence[Solved]) -> list[dict[str, str]]:
-    sources = (source for each in results for source in each.sources if source.scope != "default")
+def _sources_json(results: Sequence[Solved]) -> list[dict[str, str]]:
+    sources = dict.fromkeys(source for solved in results for source in solved.sources)
     return [
-        {"url": each.address, "setting": each.setting, "origin": each.origin}
-        for each in dict.fromkeys(sources)
+        {"url": source.address, "setting": source.setting, "origin": source.origin}
+        for source in sources
+        if source.scope != "default"
     ]
 
 
@@ -305,7 +328,7 @@ def _stack_entry(package: LockedPackage) -> str | None:
     if family and family.component:
         shown = family.component.name == "cudnn"
         return f"{family.component.title} {package.version}" if shown else None
-    minor = family and family.role in ("bindings", "feature")
-    minor = minor or (family and family.is_toolkit) or package.name.endswith(_HALVES)
-    shown = package.evidence.kind in ("gpu", "cpu") and not minor
+    if family and (family.role in ("bindings", "feature") or family.is_toolkit):
+        return None
+    shown = package.evidence.kind in ("gpu", "cpu") and not package.name.endswith(_HALVES)
     return f"{package.name} {package.version}" if shown else None

@@ -27,10 +27,16 @@ def command(depth: int, lock_path: Path | None, target_name: str | None, as_json
     roots = _roots(target)
     if as_json:
         packages = [
-            {"name": each.name, "version": each.version, "dependencies": list(each.dependencies)}
-            for each in target.packages
+            {
+                "name": package.name,
+                "version": package.version,
+                "dependencies": list(package.dependencies),
+            }
+            for package in target.packages
         ]
-        print_json([], target=target.name, roots=[each.name for each in roots], packages=packages)
+        print_json(
+            [], target=target.name, roots=[package.name for package in roots], packages=packages
+        )
         return 0
     shown: set[LockedPackage] = set()
     for root, label in roots.items():
@@ -40,15 +46,15 @@ def command(depth: int, lock_path: Path | None, target_name: str | None, as_json
 
 
 def _roots(target: LockedTarget) -> dict[LockedPackage, str]:
-    """The requested packages with their parts, and then what a rule added."""
+    """Return the requested packages with their parts, and then what a rule added."""
     roots: dict[LockedPackage, str] = {}
     for line in target.requested:
         parts = (part.replace(":", " ") for part, names in target.parts if name_in(line) in names)
         roots |= dict.fromkeys(packages_of(target, line), ", ".join(parts))
     reached = with_dependencies(target, roots)
-    others = [each for each in target.packages if each.name not in reached]
-    needed = {name for each in others for name in each.dependencies}
-    for package in sorted(others, key=lambda each: each.name in needed):
+    others = [other for other in target.packages if other.name not in reached]
+    needed = {name for other in others for name in other.dependencies}
+    for package in sorted(others, key=lambda other: other.name in needed):
         if package.name not in reached:
             roots[package] = "added"
             reached |= with_dependencies(target, [package])
@@ -59,7 +65,7 @@ def _lines(
     target: LockedTarget, package: LockedPackage, label: str, depth: int, shown: set[LockedPackage]
 ) -> Iterator[str]:
     layer = target.conda_layer if package.conda else target.packages
-    by_name = {each.name: each for each in layer}
+    by_name = {other.name: other for other in layer}
     children = [by_name[name] for name in package.dependencies if name in by_name and depth]
     is_repeat = bool(children) and package in shown
     yield f"{package.name} {package.version}{label}{' (*)' if is_repeat else ''}"
@@ -68,6 +74,7 @@ def _lines(
     shown.add(package)
     for child in children:
         first, *rest = _lines(target, child, "", depth - 1, shown)
-        branch, indent = ("└── ", "    ") if child is children[-1] else ("├── ", "│   ")
-        yield branch + first
+        is_last = child is children[-1]
+        yield ("└── " if is_last else "├── ") + first
+        indent = "    " if is_last else "│   "
         yield from (indent + line for line in rest)

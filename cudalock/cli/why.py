@@ -29,7 +29,9 @@ def command(name: str, lock_path: Path | None, target_name: str | None, as_json:
     answers = [_answer(target, package) for package in find_packages(target, name)]
     if not answers:
         names = [package.name for package in target.packages]
-        close = [each for each in names if name in each] or difflib.get_close_matches(name, names)
+        close = [known for known in names if name in known] or difflib.get_close_matches(
+            name, names
+        )
         fix = f"did you mean {' or '.join(close[:3])}?" if close else ""
         raise Refused(Finding("not-locked", "error", f"{name} is not in the lock", fix))
     if as_json:
@@ -45,18 +47,18 @@ def command(name: str, lock_path: Path | None, target_name: str | None, as_json:
 
 def _was_relaxed(target: LockedTarget, name: str) -> bool:
     """Each change is a line that starts with the requirement that it broke."""
-    changes = "\n".join(each.message for each in target.findings if each.code == "relaxed")
+    changes = "\n".join(finding.message for finding in target.findings if finding.code == "relaxed")
     return re.search(rf"(?m)^(\S+::)?{re.escape(name)}(?![\w.-]).* -> ", changes) is not None
 
 
 def _answer(target: LockedTarget, package: LockedPackage) -> dict[str, Any]:
-    users = [each for each in target.packages if package.name in each.dependencies]
+    users = [other for other in target.packages if package.name in other.dependencies]
     return {
         "name": package.name,
         "version": package.version,
-        "needed_by": [each.name for each in users],
+        "needed_by": [other.name for other in users],
         "chains": [
-            {"requested": line, "path": [f"{each.name} {each.version}" for each in chain]}
+            {"requested": line, "path": [f"{other.name} {other.version}" for other in chain]}
             for line, chain in chains_to(target, package.name)
         ],
         "added_for": package.added_for,

@@ -34,6 +34,8 @@ _MOST_READS = 8  # for a grid, of releases that the catalogue does not have
 
 @dataclass(frozen=True, slots=True)
 class Inspection:
+    """The builds that were read, and the machine to judge them for."""
+
     target: Target
     """It has no GPUs if none is named, locked or present."""
     files: Sequence[Distribution]
@@ -64,13 +66,13 @@ def inspect(
 
 
 def grid_columns(target: Target) -> list[Capability]:
-    """One GPU of each generation that is still met, and the target's own."""
-    usual = (g.first for g in generations() if g.in_grid)
+    """Return one GPU of each generation that is still met, and the target's own."""
+    usual = (generation.first for generation in generations() if generation.in_grid)
     return sorted({*usual, *(gpu.capability for gpu in target.gpus)})
 
 
 def grid_cell(build: Evidence, capability: Capability, target: Target) -> Status:
-    """For the target's GPUs, under its driver. For the others, whatever the driver."""
+    """Judge a build on one GPU: the target's under its driver, and others under the newest."""
     own = [gpu for gpu in target.gpus if gpu.capability == capability]
     newest = toolkits.driver_of(DriverVersion.parse(str(toolkits.toolkits()[-1].driver.branch)))
     driver = target.driver if own else newest
@@ -95,14 +97,16 @@ def _matching(
     store: Store, requirement: Requirement, options: Options, target: Target
 ) -> list[Distribution]:
     """One file for each release, for the target's Python if there is one, else for any."""
-    specifier, alias = requirement.specifier, alias_of(requirement.name)
+    specifier = requirement.specifier
+    alias = alias_of(requirement.name)
     if alias and alias.series:
         specifier = series_specifier(str(specifier), exact_from=4)
-    variant, root = re.search(r"\+(cu[0-9]+|cpu)\b", str(specifier)), torch_index_root(options)
+    variant = re.search(r"\+(cu[0-9]+|cpu)\b", str(specifier))
+    root = torch_index_root(options)
 
     def listed(name: str) -> ByVersion:
         own = store.releases(name)
-        missing = not any(specifier.contains(each, True) for each in own)
+        missing = not any(specifier.contains(version, True) for version in own)
         if variant and root and missing and name in torch_index_packages():
             return by_version(store.variants(root, [variant[1]], name))
         return own
@@ -113,7 +117,8 @@ def _matching(
     files = []
     for name in _names(requirement.name):
         releases = [release for view in views for release in view.of(name) if release.files]
-        best = {r.version: r.files[0] for r in reversed(releases) if r.yanked is None or specifier}
+        usable = [release for release in releases if release.yanked is None or specifier]
+        best = {release.version: release.files[0] for release in reversed(usable)}
         versions = sorted(specifier.filter(best), reverse=True)
         finals = [version for version in versions if specifier or not version.is_prerelease]
         files += [best[version] for version in (finals if alias else finals or versions)]
@@ -136,20 +141,22 @@ def _names(written: str) -> list[str]:
 
 
 def _newest(files: list[Distribution], target: Target) -> Distribution:
-    """A name such as `cupy` has a newest build on each CUDA line; one that fits is preferred."""
+    """Pick a build. A name such as `cupy` has a newest on each CUDA line; one that fits wins."""
     firsts = list({file.name: file for file in reversed(files)}.values())[::-1]
     fitting = (file for file in firsts if fit(file.evidence(), target).status != "misfit")
     return next(fitting, firsts[0])
 
 
 def _affordable(files: list[Distribution]) -> list[Distribution]:
-    shown, reads = [], 0
+    """Keep the files that cost no read, and the first few of the others."""
+    shown = []
+    reads = 0
     for file in files:
         family = family_of(file.name)
-        free = catalogued(file.name, file.file.sha256 or "") or (
-            family and family.role == "bindings"
-        )
-        reads += not free
+        is_bindings = family and family.role == "bindings"
+        free = catalogued(file.name, file.file.sha256 or "") or is_bindings
+        if not free:
+            reads += 1
         if free or reads <= _MOST_READS:
             shown.append(file)
     return shown

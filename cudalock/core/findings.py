@@ -36,9 +36,11 @@ class Finding:
 
     @property
     def headline(self) -> str:
+        """The message's first line."""
         return self.message.partition("\n")[0]
 
     def to_dict(self) -> dict[str, str]:
+        """Return it as JSON has it."""
         return {
             "code": self.code,
             "severity": self.severity,
@@ -48,12 +50,13 @@ class Finding:
 
 
 def errors(findings: Iterable[Finding]) -> list[Finding]:
+    """Return the findings that are errors."""
     return [finding for finding in findings if finding.severity == "error"]
 
 
 def by_severity(findings: Iterable[Finding]) -> list[Finding]:
     """Put errors first and drop repeats, otherwise keeping the order."""
-    return sorted(dict.fromkeys(findings), key=lambda f: SEVERITIES.index(f.severity))
+    return sorted(dict.fromkeys(findings), key=lambda finding: SEVERITIES.index(finding.severity))
 
 
 class CudalockError(Exception):
@@ -88,4 +91,5 @@ class Undetermined(CudalockError):
 
 
 def bad_input(message: str, fix: str = "") -> BadInput:
+    """Return the error for a file, flag or setting that cannot be understood."""
     return BadInput(Finding("bad-input", "error", message, fix))

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Lazy(Sequence[T]):
-    """Safe to share between threads. `len` and negative indexes make all of the items."""
+    """A lazy sequence, safe to share between threads. `len` and negative indexes make it all."""
 
     __slots__ = ("_failure", "_items", "_lock", "_make", "_rest")
 

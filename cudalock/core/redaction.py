@@ -29,6 +29,8 @@ _expanded: dict[str, str] = {}
 
 
 class UnsetVariable(ValueError):
+    """A placeholder names a variable that has no value."""
+
     def __init__(self, name: str) -> None:
         super().__init__(f"the environment variable {name} is not set")
 
@@ -52,7 +54,7 @@ def expand(template: str) -> str:
 
 
 def is_set(template: str) -> bool:
-    """Does every placeholder in a text have a value?"""
+    """Tell whether every placeholder in a text has a value."""
     return all(name in os.environ for name in PLACEHOLDER.findall(template))
 
 
@@ -81,7 +83,8 @@ def with_placeholders(url: str, template: str) -> str:
         filled = expand(written).rstrip("/") if variable.start() == 0 else expand(written)
         for form in (filled, _LOGIN.sub("", filled)):
             if not head and form and url.startswith(form):
-                head, url = written, url.removeprefix(form)
+                head = written
+                url = url.removeprefix(form)
     if variables and not head and variables[0].start() == 0:
         head, url = _relative_to_variable(url, variables[0][0])
     for variable in variables:
@@ -99,15 +102,14 @@ def _as_whole_part(value: str) -> re.Pattern[str]:
 
 
 def address_in(line: str) -> str:
-    """The address in a line of an input, without any `git+`. It may start with a placeholder."""
-    match = re.search(r"[a-z]+://\S*", line) or re.search(
-        r"\$\{\w+\}[^\s@]*(?=\S*(\s*;.*)?$)", line
-    )
+    """Return the address in an input's line, less any `git+`. It may start with a placeholder."""
+    match = re.search(r"[a-z]+://\S*", line)
+    match = match or re.search(r"\$\{\w+\}[^\s@]*(?=\S*(\s*;.*)?$)", line)
     return match[0] if match else ""
 
 
 def server_of(address: str) -> str:
-    """The scheme, host and port of an address, or the placeholder that stands for them."""
+    """Return the scheme, host and port of an address, or the placeholder that stands for them."""
     match = re.match(r"[\w+]+://[^/?#]*|\$\{\w+\}", _LOGIN.sub("", address))
     return match[0].removeprefix("git+") if match else ""
 

@@ -11,13 +11,13 @@ _STREAMS = ("/dev/", "/proc/")  # as in /dev/stdout, which is a link
 
 
 def project_root(folder: Path) -> Path:
-    """The git work tree that holds a folder, else the folder itself."""
+    """Return the git work tree that holds a folder, else the folder itself."""
     real = Path(os.path.realpath(folder))
     return _work_tree(real) or real
 
 
 def is_inside(path: Path, root: Path) -> bool:
-    """Is the file below `root` once links are followed? git's own files do not count."""
+    """Tell whether a file is below `root` once links are followed. git's own files are not."""
     real = Path(os.path.realpath(path))
     return real.is_relative_to(root) and ".git" not in real.relative_to(root).parts
 
@@ -41,7 +41,7 @@ def check_destination(path: Path) -> None:
 def _work_tree(folder: Path) -> Path | None:
     """Find the git work tree around a folder. A home folder that is kept in git does not count."""
     home = Path(os.path.realpath(os.path.expanduser("~")))
-    for each in (folder, *folder.parents):
-        if each != home and os.path.exists(each / ".git"):
-            return each
+    for above in (folder, *folder.parents):
+        if above != home and os.path.exists(above / ".git"):
+            return above
     return None

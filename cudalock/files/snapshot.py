@@ -10,7 +10,7 @@ from cudalock.files.storage import MAX_TEXT, decode, encode_like, read_bytes, wi
 
 
 class Snapshot:
-    """Every stage of a solve reads the same text, whatever is saved to the disk meanwhile."""
+    """The files that a command has read. Its stages see one text, whatever is saved meanwhile."""
 
     def __init__(self) -> None:
         self._found: dict[Path, bytes | None] = {}

@@ -35,7 +35,7 @@ _ENDLESS_KEY = rf"(?m)(?:^|[\[{{,])[ \t]*(?:{_KEY_PART}\.[ \t]*){{200}}"
 
 
 def cache_dir() -> Path:
-    """The folder of cudalock's caches."""
+    """Return the folder of cudalock's caches."""
     if chosen := os.environ.get("CUDALOCK_CACHE_DIR"):
         return Path(os.path.expanduser(chosen)).absolute()
     if not (has_home() or os.environ.get("XDG_CACHE_HOME")):
@@ -44,7 +44,7 @@ def cache_dir() -> Path:
 
 
 def writable(cache: Path) -> Path:
-    """A folder of the cache, or a private stand-in where that one cannot be written to."""
+    """Return a folder of the cache, or a private stand-in where that one cannot be written to."""
     with contextlib.suppress(OSError):
         cache.mkdir(parents=True, exist_ok=True)
         if os.access(cache, os.W_OK):
@@ -76,6 +76,7 @@ def _temporary_cache() -> Path:
 
 
 def is_disk_full(error: BaseException) -> bool:
+    """Tell whether an error comes from a full disk or an exceeded quota."""
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -168,6 +169,7 @@ def is_stream(path: Path) -> bool:
 
 
 def check_size(path: Path, size: int, limit: int) -> None:
+    """Refuse a file that is larger than the limit for its kind."""
     if size > limit:
         message = f"{path} is larger than {limit >> 20} MB, the limit for a file of its kind"
         raise bad_input(message, "check that this is the file you meant")
