@@ -195,7 +195,7 @@ class Finder:
         return str(known[0])
 
     def _linked(self, sources: Sequence[Source], project: str) -> list[File]:
-        """Return the files that start with the project's first word. A folder may hold thousands."""
+        """Return the files that start with the project's first word, of perhaps thousands."""
         with self._lock:
             for source in sources:
                 if source in self._links:
@@ -217,7 +217,7 @@ class Finder:
     def _listing_of(
         self, source: Source, url: str, project: str | None, *, bucket: bool = False
     ) -> Listing | None:
-        """Read a page of a source. One that is down must not pass for one that lacks the project."""
+        """Read a source's page. One that is down must not pass for one that lacks the project."""
         try:
             listing = self._listing(url, project, bucket, self._patience)
             if listing is None and (folder := local_path(source.url)) and not folder.exists():
