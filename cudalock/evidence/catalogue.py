@@ -18,11 +18,12 @@ _HASH_START = len('{"sha256":"')
 
 
 def filename_of(project: str) -> str:
-    """Each project has a file of its own. A conda package is named like `conda:pytorch`."""
+    """Return the name of a project's file. A conda package is named like `conda:pytorch`."""
     return f"{project.replace(':', '-')}.jsonl"
 
 
 def catalogued(project: str, sha256: str) -> dict[str, Any] | None:
+    """Return the catalogue's facts about a file, if it has any."""
     line = _lines(project).get(sha256)
     facts: dict[str, Any] | None = json.loads(line) if line else None
     return facts
@@ -38,12 +39,14 @@ def is_worth_listing(version: Version, tags: Collection[Tag] | None) -> bool:
 
 
 def format_line(sha256: str, filename: str, facts: dict[str, Any]) -> str:
+    """Return a file's line. The hash comes first, so that it can be found without parsing."""
     return json.dumps({"sha256": sha256, "file": filename, **facts}, separators=(",", ":"))
 
 
 @cache
 def _lines(project: str) -> dict[str, str]:
     """A project's lines by hash. Parsing them all would cost more than a warm solve."""
-    listed = project in families_table().catalogued
-    lines = read_data(f"catalogue/{filename_of(project)}").splitlines() if listed else []
+    if project not in families_table().catalogued:
+        return {}
+    lines = read_data(f"catalogue/{filename_of(project)}").splitlines()
     return {line[_HASH_START : _HASH_START + 64]: line for line in lines}

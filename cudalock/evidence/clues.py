@@ -31,6 +31,8 @@ _FOR_A_TORCH = re.compile(r"torch[_-]?([12]\.[0-9]+(?:\.[0-9]+)?)[^/]*\.so")
 
 @dataclass(slots=True)
 class Clues:
+    """What the small text files of a wheel say of its build."""
+
     cpu: bool = False
     cuda: CudaVersion | None = None
     sass: set[Arch] = field(default_factory=set)
@@ -42,11 +44,13 @@ class Clues:
 
 
 def matching(archive: Archive, pattern: str) -> list[ZipInfo]:
+    """Return the members whose names, as Linux has them, match a glob."""
     matches = re.compile(fnmatch.translate(pattern)).match
     return [member for member in archive.members if matches(as_on_linux(member.filename))]
 
 
 def read_clues(archive: Archive, rows: Iterable[Clue]) -> Clues:
+    """Read the text files that a family's row names."""
     clues = Clues()
     for row in rows:
         for member in matching(archive, row.file)[:1]:
@@ -80,14 +84,17 @@ def parse_cuda(text: str) -> CudaVersion | None:
 
 
 def parse_arches(text: str) -> tuple[set[Arch], set[Arch]]:
-    """The machine code and PTX in nvcc's -gencode flags, or in `8.0 9.0a+PTX`, or `80, 90`."""
+    """Return the machine code and PTX in nvcc's flags, or in `8.0 9.0a+PTX`, or `80, 90`."""
     if re.fullmatch(r"[0-9, ]+", text):
         return set(map(Arch.parse, re.findall(r"\b[0-9]{2,3}\b", text))), set()
     sass: set[Arch] = set()
     ptx: set[Arch] = set()
     text = re.sub(r"arch=compute_\w+", "", text)
     for kind, arch in re.findall(r"\b(sm|compute)_([0-9]{2,3}[af]?)\b", text):
-        (sass if kind == "sm" else ptx).add(Arch.parse(arch))
+        if kind == "sm":
+            sass.add(Arch.parse(arch))
+        else:
+            ptx.add(Arch.parse(arch))
     for major, minor, with_ptx in re.findall(r"\b([0-9]{1,2})\.([0-9][af]?)\b(\+PTX)?", text):
         sass.add(Arch.parse(major + minor))
         if with_ptx:
@@ -96,7 +103,7 @@ def parse_arches(text: str) -> tuple[set[Arch], set[Arch]]:
 
 
 def kernel_groups(scans: Sequence[Scan], usual: Collection[Arch]) -> tuple[KernelGroups, ...]:
-    """The fatbins that lack some of the usual machine code, and so may come to rest on PTX."""
+    """Group the fatbins that lack some of the usual machine code, and so may rest on PTX."""
     names: dict[Fatbin, list[str | None]] = defaultdict(list)
     for scan in scans:
         for fatbin in scan.fatbins:
@@ -105,10 +112,12 @@ def kernel_groups(scans: Sequence[Scan], usual: Collection[Arch]) -> tuple[Kerne
     groups = []
     for fatbin, found in names.items():
         if writer := fatbin.ptx_isa and toolkit_of_ptx(fatbin.ptx_isa):
-            sass, ptx = (tuple(sorted(map(Arch.parse, e))) for e in (fatbin.sass, fatbin.ptx))
-            common = Counter(filter(None, found)).most_common(_MOST_NAMES)
-            groups.append(KernelGroups(sass, ptx, writer, len(found), tuple(n for n, _ in common)))
-    return tuple(sorted(groups, key=lambda each: (-each.count, str(each))))
+            sass = tuple(sorted(map(Arch.parse, fatbin.sass)))
+            ptx = tuple(sorted(map(Arch.parse, fatbin.ptx)))
+            counts = Counter(filter(None, found))
+            common = tuple(name for name, _ in counts.most_common(_MOST_NAMES))
+            groups.append(KernelGroups(sass, ptx, writer, len(found), common))
+    return tuple(sorted(groups, key=lambda group: (-group.count, str(group))))
 
 
 def bundled_compilers(archive: Archive) -> Iterator[Compiler]:
@@ -127,7 +136,8 @@ _RELEASES: dict[tuple[int, int], CudaVersion] = {}  # many wheels carry the same
 
 
 def _release(archive: Archive, member: ZipInfo) -> CudaVersion | None:
-    key, end = (member.CRC, member.file_size), b""
+    key = (member.CRC, member.file_size)
+    end = b""
     if member.CRC and key in _RELEASES:
         return _RELEASES[key]
     for chunk in archive.chunks(member, 1 << 20):
@@ -138,17 +148,19 @@ def _release(archive: Archive, member: ZipInfo) -> CudaVersion | None:
 
 
 def loose_code(archive: Archive) -> str | None:
-    """A file of GPU code that lies outside any library."""
-    return next((m.filename for m in archive.members if _LOOSE_CODE.fullmatch(m.filename)), None)
+    """Return a file of GPU code that lies outside any library, if there is one."""
+    names = (member.filename for member in archive.members)
+    return next(filter(_LOOSE_CODE.fullmatch, names), None)
 
 
 def torch_range(libraries: Sequence[ZipInfo]) -> str:
-    """Bounds on torch, from libraries named like `libgraphbolt_pytorch_2.2.1.so`."""
-    named = (_FOR_A_TORCH.search(as_on_linux(each.filename)) for each in libraries)
+    """Return bounds on torch, from libraries named like `libgraphbolt_pytorch_2.2.1.so`."""
+    named = (_FOR_A_TORCH.search(as_on_linux(library.filename)) for library in libraries)
     releases = {Version(match[1]) for match in named if match}
     if len(releases) < 2:
         return ""
-    first, last = min(releases), max(releases)
+    first = min(releases)
+    last = max(releases)
     if len(last.release) > 2:
         return f"<={last},>={first}"
     return f"<{last.major}.{last.minor + 1},>={first}"
@@ -159,6 +171,8 @@ def wants_executable_stack(archive: Archive, libraries: Sequence[ZipInfo]) -> bo
 
     Only the largest library counts, since a smaller one may never be loaded.
     """
-    largest = max(libraries, key=lambda each: (each.file_size, each.filename), default=None)
+    largest = max(
+        libraries, key=lambda library: (library.file_size, library.filename), default=None
+    )
     head = next(archive.chunks(largest, 4096), b"") if largest else b""
     return elf.wants_executable_stack(head)

@@ -35,14 +35,15 @@ _STABLE_SONAMES = (11, 2)  # from here on, a soname lasts for a whole major
 
 
 def read_record(record: Record) -> Evidence:
-    row, family = conda_row(record.name), conda_family_of(record.name)
+    """Return what a record alone says about a build."""
+    row = conda_row(record.name)
+    family = conda_family_of(record.name)
     is_python = record.noarch == "python" or bool({"python", "python_abi"} & {*record.needed_names})
     names = pypi_names(record.name) if is_python and not is_native(record.name) else []
     build = Evidence(name=record.name, version=record.version, conda=True, pypi_names=tuple(names))
     if "torch" in names:
-        build = replace(
-            build, cxx11_abi=not re.fullmatch(conda_table().old_abi_builds, record.build)
-        )
+        has_old_abi = re.fullmatch(conda_table().old_abi_builds, record.build)
+        build = replace(build, cxx11_abi=not has_old_abi)
     cuda = _cuda_of(record)
     version = leading_numbers(record.version)
     if cuda is None and row.one_build and version in row.one_build:
@@ -81,19 +82,22 @@ def with_usual_code(build: Evidence) -> Evidence:
 
 
 def needs_reading(record: Record, build: Evidence) -> bool:
-    """Whether its files have more to say. Some builds leave their kernels to a dependency."""
+    """Tell whether a build's files have more to say. Some leave their kernels to a dependency."""
     row = conda_row(record.name)
     told = row.component or not row.read
     return build.kind == "gpu" and not told and row.read_unless not in record.needed_names
 
 
 def _cuda_of(record: Record) -> CudaVersion | None:
-    family, version = conda_family_of(record.name), leading_numbers(record.version)
+    family = conda_family_of(record.name)
+    version = leading_numbers(record.version)
     if family and family.is_toolkit:
         return CudaVersion(version.major, version.minor)
     tag = re.search(r"cu(?:da)?_?([0-9]{1,2}\.[0-9]|[0-9]{2,3})", record.build)
-    specs = (*record.depends, *(record.constrains if family else ()))
-    marked = [each for each in specs if spec_name(each) in conda_table().cuda_markers]
+    specs = record.depends
+    if family:
+        specs += record.constrains
+    marked = [spec for spec in specs if spec_name(spec) in conda_table().cuda_markers]
     found = [parse_cuda(tag[1]) if tag else None, *map(_cuda_of_range, marked)]
     if family and family.component and family.component.in_toolkit:
         found.append(family.component.cuda_of_version(version))
@@ -110,13 +114,14 @@ def _cuda_of_range(spec: str) -> CudaVersion | None:
     match = re.fullmatch(r">=([0-9]+)(?:\.([0-9]+))?[0-9.]*,<([0-9]+)(?:\.([0-9]+))?\S*", bounds)
     if match is None:
         return None
-    major, minor, next_major, next_minor = (int(each or 0) for each in match.groups())
+    major, minor, next_major, next_minor = (int(number or 0) for number in match.groups())
     if (next_major, next_minor) == (major, minor + 1):
         return CudaVersion(major, minor)
     return CudaVersion(major) if (next_major, next_minor) <= (major + 1, 0) else None
 
 
 def leading_numbers(version: str) -> Version:
+    """Return the numbers that a conda version starts with, since conda allows more than PEP 440."""
     match = re.match(r"[0-9]+(\.[0-9]+)*", version)
     return Version(match[0] if match else "0")
 
@@ -134,7 +139,7 @@ def _sonames(
 
 
 class CondaEvidence:
-    """A failed read raises; it never yields a guess."""
+    """Evidence about conda builds, read once and cached. A failed read raises; it never guesses."""
 
     def __init__(self, http: Http, disk: Cache) -> None:
         self._http = http
@@ -142,7 +147,7 @@ class CondaEvidence:
         self._read: dict[Record, Evidence] = {}
 
     def so_far(self, record: Record) -> Evidence:
-        """What is known without fetching anything."""
+        """Return what is known of a build without fetching anything."""
         if record not in self._read:
             build = read_record(record)
             if needs_reading(record, build):
@@ -154,6 +159,7 @@ class CondaEvidence:
         return self._read[record]
 
     def of(self, record: Record) -> Evidence:
+        """Return a build's evidence, reading its files if no cache has it."""
         build = self.so_far(record)
         if record not in self._read:
             key = record.sha256 or record.md5
@@ -165,6 +171,7 @@ class CondaEvidence:
         return self._read[record]
 
     def read(self, record: Record, *, thorough: bool = False) -> Evidence:
+        """Read a build's files, past every cache."""
         from cudalock.binary.conda_archive import CondaArchive
         from cudalock.evidence.conda_reader import read_package
 

@@ -28,14 +28,17 @@ _SETTINGS = re.compile(r"info/recipe/(conda_build_config|variant_config)\.yaml")
 
 def read_package(build: Evidence, archive: CondaArchive, *, thorough: bool = False) -> Evidence:
     """Add to what the record says. `thorough` reads any amount, as for the catalogue."""
-    family, recipe = build.family, _Recipe()
+    family = build.family
+    has_witness = bool(family and family.witness)
+    recipe = _Recipe()
     if archive.size > _SMALL and archive.has_sections:
         for name, chunks in archive.files("info"):
             recipe.consider(name, chunks)
         if found := recipe.applied_to(build):
             return found
-    limit = _WITNESS_LIMIT if family and family.witness else _CLUE_LIMIT
-    limit = archive.size * 2 if thorough or archive.size <= _SMALL else limit
+    limit = _WITNESS_LIMIT if has_witness else _CLUE_LIMIT
+    if thorough or archive.size <= _SMALL:
+        limit = archive.size * 2
     scans: list[Scan] = []
     whole = True
     for name, chunks in archive.files("pkg"):
@@ -45,13 +48,13 @@ def read_package(build: Evidence, archive: CondaArchive, *, thorough: bool = Fal
             return found
         elif scan := _scan(build, name, chunks):
             scans.append(scan)
-            if family and family.witness and scan.fatbins:
+            if has_witness and scan.fatbins:
                 break
         if archive.consumed > limit:
             whole = False
             break
     with_code = [scan for scan in scans if scan.fatbins]
-    if with_code and (whole or (family and family.witness)):
+    if with_code and (whole or has_witness):
         return with_scan(build, max(with_code, key=breadth))
     if whole and not (family and family.role == "framework"):
         return build  # it has no kernels of its own
@@ -75,7 +78,9 @@ def _from_clue(build: Evidence, name: str, chunks: Iterator[bytes]) -> Evidence 
 def _scan(build: Evidence, name: str, chunks: Iterator[bytes]) -> Scan | None:
     family = build.family
     witnesses = family.witness if family else ()
-    if witnesses and not any(fnmatch.fnmatchcase(as_on_linux(name), each) for each in witnesses):
+    if witnesses and not any(
+        fnmatch.fnmatchcase(as_on_linux(name), pattern) for pattern in witnesses
+    ):
         return None
     if not (is_shared_library(name) or name.startswith(("bin/", "Library/bin/"))):
         return None
@@ -85,6 +90,7 @@ def _scan(build: Evidence, name: str, chunks: Iterator[bytes]) -> Scan | None:
 
 
 def with_scan(build: Evidence, scan: Scan) -> Evidence:
+    """Return a build with the architectures of one of its libraries."""
     code = baseline(scan.fatbins)
     writer = toolkit_of_ptx(code.ptx_isa) if code.ptx_isa else None
     found = _with_code(build, set(code.sass), set(code.ptx), scan.path) or build
@@ -99,6 +105,8 @@ def _with_code(build: Evidence, sass: set[Arch], ptx: set[Arch], source: str) ->
 
 
 class _Recipe:
+    """The build scripts and settings in a package's recipe."""
+
     def __init__(self) -> None:
         self._scripts: dict[str, str] = {}
         self._settings = {"arm_variant_type": "", "CONDA_BUILD_CROSS_COMPILATION": "0"}
@@ -112,19 +120,18 @@ class _Recipe:
             )
 
     def applied_to(self, build: Evidence) -> Evidence | None:
-        """None unless the scripts that give a list all give the same."""
+        """Return a build with the recipe's architectures, if all scripts that list any agree."""
         compiler = self._settings.get("cuda_compiler_version", "")
         if not re.fullmatch(r"[0-9]{1,2}\.[0-9]", compiler):
             return None
         if self._settings.get("target_platform", "").startswith("win"):
-            scripts = [
-                as_shell(text) for name, text in self._scripts.items() if name[-4:] == ".bat"
-            ]
+            batches = [text for name, text in self._scripts.items() if name.endswith(".bat")]
+            scripts = list(map(as_shell, batches))
         else:
             scripts = [text for name, text in self._scripts.items() if name.endswith(".sh")]
         lists = (read_arch_list(script, self._settings) for script in scripts)
-        found = [each for each in lists if any(each)]
-        if not found or any(each != found[0] for each in found):
+        found = [arches for arches in lists if any(arches)]
+        if not found or any(arches != found[0] for arches in found):
             return None
         read = _with_code(build, *found[0], "its recipe")
         return read and replace(read, ptx_cuda=CudaVersion.parse(compiler) if read.ptx else None)
@@ -153,23 +160,28 @@ class _Block:
 
 
 def read_arch_list(script: str, settings: Mapping[str, str]) -> tuple[set[Arch], set[Arch]]:
-    """Return machine code and PTX, if every path through the script gives the same list."""
+    """Return machine code and PTX, if every path through a script gives the same list.
+
+    The script is followed, never run.
+    """
     values: Values = {name: frozenset([value]) for name, value in settings.items()}
     blocks: list[_Block] = []
     for statement in _statements(script):
         word, _, rest = statement.partition(" ")
         if word in ("if", "case"):
-            blocks.append(
-                _Block(_expand(rest.removesuffix(" in"), values) if word == "case" else None)
-            )
+            subject = _expand(rest.removesuffix(" in"), values) if word == "case" else None
+            blocks.append(_Block(subject))
         if word in ("if", "elif", "else") and blocks:
             blocks[-1].enter(True if word == "else" else _holds(rest, values))
         elif word in ("fi", "esac") and blocks:
             blocks.pop()
         elif word == ")" and blocks:
-            blocks[-1].enter(_any([_matches(blocks[-1].subject, p) for p in rest.split("|")]))
+            block = blocks[-1]
+            block.enter(_any([_matches(block.subject, pattern) for pattern in rest.split("|")]))
         elif match := re.fullmatch(r"(?:export +)?(\w+)(\+?)=(.*)", statement):
-            name, text = match[1], f"${{{match[1]}}}{match[3]}" if match[2] else match[3]
+            name, appends, text = match.groups()
+            if appends:
+                text = f"${{{name}}}{text}"
             active = _all([block.active for block in blocks])
             if active is not False:
                 earlier = frozenset() if active else values.get(name, frozenset())
@@ -230,14 +242,14 @@ def _expand(text: str, values: Values) -> str | None:
         return value or match[3] or ""
 
     result = re.sub("[\"']", "", _VARIABLE.sub(substitute, text.strip()))
-    return (
-        result if known and not re.search("[$`]", result) and len(result) < _LONGEST_LINE else None
-    )
+    if not known or re.search("[$`]", result) or len(result) >= _LONGEST_LINE:
+        return None
+    return result
 
 
 def _holds(condition: str, values: Values) -> Truth:
     alternatives = (part.split("&&") for part in condition.split("||"))
-    return _any([_all([_test(each, values) for each in part]) for part in alternatives])
+    return _any([_all([_test(test, values) for test in part]) for part in alternatives])
 
 
 def _test(text: str, values: Values) -> Truth:
@@ -272,12 +284,16 @@ def _all(truths: list[Truth]) -> Truth:
 
 
 def _any(truths: list[Truth]) -> Truth:
-    return _not(_all([_not(each) for each in truths]))
+    return _not(_all([_not(truth) for truth in truths]))
 
 
 def _parse(text: str) -> tuple[set[Arch], set[Arch]]:
-    entries = [re.fullmatch(r"([0-9]{2,3}[af]?)(?:-(real|virtual))?", e) for e in text.split(";")]
+    entries = [
+        re.fullmatch(r"([0-9]{2,3}[af]?)(?:-(real|virtual))?", item) for item in text.split(";")
+    ]
     if not all(entries):
         return parse_arches(text)
     kinds = [(Arch.parse(entry[1]), entry[2]) for entry in entries if entry]  # CMake's form
-    return {a for a, kind in kinds if kind != "virtual"}, {a for a, kind in kinds if kind != "real"}
+    sass = {arch for arch, kind in kinds if kind != "virtual"}
+    ptx = {arch for arch, kind in kinds if kind != "real"}
+    return sass, ptx

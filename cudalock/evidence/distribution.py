@@ -32,7 +32,10 @@ _LARGE_FOR_PURE_PYTHON = 50 << 20
 
 
 class Distribution:
-    """Safe to share between threads. A failed read raises; it never yields a guess."""
+    """One wheel or sdist, whose metadata and evidence are read on demand.
+
+    It is safe to share between threads. A failed read raises; it never yields a guess.
+    """
 
     def __init__(self, file: File, parsed: Filename, http: Http, disk: Cache) -> None:
         self.file = file
@@ -64,12 +67,13 @@ class Distribution:
 
     @property
     def is_cached(self) -> bool:
-        """Can its metadata be had without a request?"""
+        """Whether its metadata can be had without a request."""
         if self._metadata is None and (known := self._recall(_METADATA)):
             self._metadata = Metadata(*known)
         return self._metadata is not None
 
     def metadata(self) -> Metadata:
+        """Return what it declares."""
         if self._metadata is None:
             with self._reading():
                 if self._metadata is None:
@@ -79,19 +83,21 @@ class Distribution:
 
     def learn(self, metadata: Metadata) -> None:
         """Take the metadata that a build gave, or that was read from a folder."""
-        self._metadata, self._evidence = metadata, None
+        self._metadata = metadata
+        self._evidence = None
 
     def new_content(self) -> Content:
-        """Its bytes, for a reader that closes them itself."""
+        """Return its bytes, for a reader that closes them itself."""
         return Content(self.file, self._http)
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[IO[bytes]]:
-        """All of its bytes, checked against its hash."""
+        """Yield all of its bytes, checked against its hash."""
         with self._reading():
             yield self._open().whole()
 
     def evidence(self) -> Evidence:
+        """Return what it needs of a GPU, from the catalogue, the cache or its bytes."""
         if self._evidence is None:
             with self._reading():
                 if self._evidence is None:
@@ -100,13 +106,13 @@ class Distribution:
         return self._evidence
 
     def read_thoroughly(self) -> Evidence:
-        """From whole libraries and past every cache, as for the catalogue."""
+        """Read its evidence from whole libraries and past every cache, as for the catalogue."""
         with self._reading():
-            archive, metadata = self._open_archive(), self.metadata()
-            return read_wheel(self.name, self.version, archive, metadata, thorough=True)
+            archive = self._open_archive()
+            return read_wheel(self.name, self.version, archive, self.metadata(), thorough=True)
 
     def evidence_by_name(self) -> Evidence | None:
-        """The CUDA of a known package that has it in its name or version, and nothing else."""
+        """Return only the CUDA of a known package that has it in its name or version."""
         if recipe_of(self.name) and not self.file.is_wheel:  # enough to tell that a GPU is too old
             return Evidence(name=self.name, version=str(self.version), kind="source")
         cuda = cuda_of_name(self.name, self.version) if family_of(self.name) else None
@@ -115,7 +121,7 @@ class Distribution:
         return Evidence(name=self.name, version=str(self.version), kind="gpu", cuda=cuda)
 
     def digest(self) -> tuple[str, int | None]:
-        """The sha256 and size. Where the index gives no hash, the whole file has to be read."""
+        """Return the sha256 and size. Where the index gives no hash, the whole file is read."""
         if self.file.sha256:
             return self.file.sha256, self.file.size or self._size()
         if known := self._digest or self._recall("digests-v1"):
@@ -128,17 +134,21 @@ class Distribution:
         return digest
 
     def has_hash(self, hashes: Collection[str]) -> bool:
-        """Each is a bare sha256, or has its algorithm in front. Others need the whole file."""
+        """Tell whether it has one of some hashes.
+
+        Each is a bare sha256, or has its algorithm in front. Other algorithms need the whole file.
+        """
         if self.digest()[0] in hashes:
             return True
-        algorithms = {each.partition(":")[0] for each in hashes if ":" in each}
-        return any(f"{each}:{self._other_digest(each)}" in hashes for each in sorted(algorithms))
+        algorithms = {text.partition(":")[0] for text in hashes if ":" in text}
+        return any(f"{name}:{self._other_digest(name)}" in hashes for name in sorted(algorithms))
 
     def recall_part(self, bucket: str, part: str) -> bytes | None:
-        """What another reader has cached about a part of this file."""
+        """Return what another reader has cached about a part of this file."""
         return self._disk.read(bucket, f"{self._key()} {part}") if self._may_recall() else None
 
     def remember_part(self, bucket: str, part: str, body: bytes) -> None:
+        """Cache what another reader has learned about a part of this file."""
         self._disk.write(bucket, f"{self._key()} {part}", body)
         self._parts.add((bucket, part))
 
@@ -193,7 +203,8 @@ class Distribution:
         return None
 
     def _load_evidence(self) -> Evidence:
-        name, version = self.name, self.version
+        name = self.name
+        version = self.version
         if not self.file.is_wheel:
             return read_sdist(name, version, self.metadata())
         if all(tag.platform.startswith("macosx") for tag in self.tags or ()):
@@ -221,10 +232,8 @@ class Distribution:
         """
         pure = all(tag.platform == "any" for tag in self.tags or ())
         if family := family_of(self.name):
-            nothing_to_read = not (
-                family.witness or family.clues or family.variants or family.searched
-            )
-            return family.role == "bindings" or (pure and nothing_to_read)
+            has_more = family.witness or family.clues or family.variants or family.searched
+            return family.role == "bindings" or (pure and not has_more)
         if not pure:
             return False
         large = (self.file.size or 0) > _LARGE_FOR_PURE_PYTHON

@@ -20,15 +20,21 @@ _MOST_LIBRARIES = 3
 
 
 def read_installed_conda(record: Record, libraries: Sequence[Dynamic | Dll]) -> Evidence:
+    """Return the evidence of an installed conda package, from its record and its libraries."""
     build = read_record(record)
     if not needs_reading(record, build):
         return build
     patterns = build.family.witness if build.family else ()
-    named = [each for each in libraries if any(fnmatch.fnmatch(each.path, p) for p in patterns)]
+    named = [
+        library
+        for library in libraries
+        if any(fnmatch.fnmatch(library.path, glob) for glob in patterns)
+    ]
     return _with_kernels(build, named or libraries)
 
 
 def read_extension(library: Dynamic | Dll) -> Evidence:
+    """Return the evidence of one library that belongs to no package."""
     name = os.path.basename(library.path)
     build = Evidence(name="the extension", version=name, cuda=cuda_of_sonames(library.needed))
     build = _with_kernels(build, [library])
@@ -36,7 +42,7 @@ def read_extension(library: Dynamic | Dll) -> Evidence:
 
 
 def _with_kernels(build: Evidence, libraries: Sequence[Dynamic | Dll]) -> Evidence:
-    sizes = {each: code.size for each in libraries if (code := each.section(".nv_fatbin"))}
+    sizes = {library: code.size for library in libraries if (code := library.section(".nv_fatbin"))}
     largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:_MOST_LIBRARIES]
-    scans = [scan for each in largest if (scan := scan_file(each.path, each.path)).fatbins]
+    scans = [scan for library in largest if (scan := scan_file(library.path, library.path)).fatbins]
     return with_scan(build, max(scans, key=breadth)) if scans else build

@@ -21,11 +21,12 @@ _GPU_WORD = re.compile(r"cuda|cu[0-9]{2}|gpu|nvidia|cublas|cudnn|nccl|torch|cupy
 
 
 def speaks_of_gpu(text: str) -> bool:
+    """Tell whether a name has a word that hints at GPU code."""
     return _GPU_WORD.search(text) is not None
 
 
 def cuda_of_name(name: str, version: Version) -> CudaVersion | None:
-    """From cupy-cuda12x, cudf-cu12, a +cu128 version, or the version of NVIDIA's own packages."""
+    """Read the CUDA of cupy-cuda12x, cudf-cu12, a +cu128 version, or one of NVIDIA's packages."""
     family = family_of(name)
     if family and family.component:
         return family.component.cuda_of_wheel(name, version)
@@ -38,17 +39,18 @@ def cuda_of_name(name: str, version: Version) -> CudaVersion | None:
 
 
 def tagged_torch(version: str) -> str | None:
-    """The series in a local version such as +cu12torch2.7, +pt27cu128 or +torch270cu128."""
+    """Read the series in a local version such as +cu12torch2.7, +pt27cu128 or +torch270cu128."""
     forms = r"torch([0-9])\.([0-9]+)|pt([0-9])([0-9]+)|torch([0-9])([0-9]{1,2})[0-9]c[up]"
     match = re.search(rf"\+.*?(?:{forms})", version)
     return ".".join(filter(None, match.groups())) if match else None
 
 
 def cuda_of_sonames(sonames: Iterable[str]) -> CudaVersion | None:
-    """The release that has all of these libraries. Some, like libcurand.so.10, fit several."""
+    """Return the release that has all these libraries. Some, like libcurand.so.10, fit several."""
     fitting = [row.cuda for row in toolkits()]
     for soname in sonames:
-        library, number = component_of(soname), soname_version(soname)
+        library = component_of(soname)
+        number = soname_version(soname)
         if library and library.sonames and number and "builtins" not in soname:
             if library.name == "cudart" and number.isdigit():
                 return CudaVersion(int(number))
@@ -60,20 +62,22 @@ def cuda_of_sonames(sonames: Iterable[str]) -> CudaVersion | None:
 
 
 def cuda_of_requirements(metadata: Metadata) -> CudaVersion | None:
-    """The one CUDA major that the requirements name, extras included, if there is just one."""
+    """Return the CUDA major that the requirements name, extras included, if there is just one."""
     majors = set()
-    for each in filter(None, map(parse_declared, filter(speaks_of_gpu, metadata.requires))):
-        name = canonicalize_name(each.name)
+    for requirement in filter(None, map(parse_declared, filter(speaks_of_gpu, metadata.requires))):
+        name = canonicalize_name(requirement.name)
         if match := re.fullmatch(r"nvidia-.+-cu([0-9]{2})", name):
             majors.add(match[1])
         elif name == "cuda-toolkit":
-            pins = (clause for clause in each.specifier if clause.operator in ("==", "~="))
+            pins = (clause for clause in requirement.specifier if clause.operator in ("==", "~="))
             majors.update(clause.version.partition(".")[0] for clause in pins)
     return CudaVersion.parse(majors.pop()) if len(majors) == 1 else None
 
 
 def read_sdist(name: str, version: Version, metadata: Metadata) -> Evidence:
-    recipe, cuda = recipe_of(name), cuda_of_name(name, version)
+    """Return what can be said of a source package before it is built."""
+    recipe = recipe_of(name)
+    cuda = cuda_of_name(name, version)
     with_torch = metadata.builds_with_torch or bool(recipe and recipe.torch)
     compiles = metadata.language == "cuda" or (metadata.language == "compiled" and "cuda" in name)
     gap = None

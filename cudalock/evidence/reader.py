@@ -45,7 +45,14 @@ from cudalock.evidence.names import (
     speaks_of_gpu,
     tagged_torch,
 )
-from cudalock.evidence.scan import Code, Scan, baseline, breadth, scan_library, shows_gpu_signs
+from cudalock.evidence.scan import (
+    Architectures,
+    Scan,
+    baseline,
+    breadth,
+    scan_library,
+    shows_gpu_signs,
+)
 from cudalock.index.metadata import Metadata, plain_requirements
 
 _MOST_LIBRARIES = 3
@@ -67,7 +74,9 @@ def read_wheel(
     thorough = thorough and not (family and family.component)
     scan = partial(scan_library, archive, thorough=thorough)
     libraries = [member for member in archive.members if is_shared_library(member.filename)]
-    carried = {_basename(m): m for m in libraries if component_of(_basename(m))}
+    carried = {
+        _basename(library): library for library in libraries if component_of(_basename(library))
+    }
     own = [member for member in libraries if _basename(member) not in carried]
     build = Evidence(
         name=name,
@@ -83,7 +92,7 @@ def read_wheel(
     if family is None or family.is_optional:
         build = replace(build, compilers=tuple(dict.fromkeys(bundled_compilers(archive))))
     if family is None or family.searched:
-        return _read_stranger(build, archive, own, metadata, scan)
+        return _read_unknown(build, archive, own, metadata, scan)
     build = _read_known(build, family, archive, metadata, scan)
     if thorough and family.role == "companion" and build.sass and not family.top_is_ptx:
         build = replace(build, groups=kernel_groups(list(map(scan, own)), build.sass))
@@ -93,7 +102,7 @@ def read_wheel(
 def _read_known(
     build: Evidence, family: Family, archive: Archive, metadata: Metadata, scan: _Scanner
 ) -> Evidence:
-    """A family's row says where to look."""
+    """Read a wheel whose family's row says where to look."""
     clues = read_clues(archive, family.clues)
     if clues.cpu and not clues.cuda:
         return replace(build, kind="cpu", cuda=None, learned=tuple(clues.files))
@@ -101,11 +110,12 @@ def _read_known(
     if family.variants:
         return _read_variants(build, family.variants, archive, scan)
     if family.top_is_ptx and (top := max(clues.sass | clues.ptx, default=None)):
-        clues.sass, clues.ptx = clues.sass | clues.ptx, {top}
+        clues.sass |= clues.ptx
+        clues.ptx = {top}
     scans = []
     if family.role == "companion" or not (clues.sass or clues.ptx):
-        witness = next((m for each in family.witness for m in matching(archive, each)), None)
-        scans = [scan(witness)] if witness else []
+        witnesses = (member for glob in family.witness for member in matching(archive, glob))
+        scans = list(map(scan, islice(witnesses, 1)))
     build = _with_scans(build, scans, clues, metadata, keep_others=False)
     if family.role != "companion":
         # Frameworks and NVIDIA's wheels declare the libraries that they link.
@@ -118,9 +128,13 @@ def _read_known(
             abi = re.search(rb"_ZNK?3c10\w{1,200}__cxx11", text) is not None
             build = replace(build, cxx11_abi=abi, learned=(*build.learned, member.filename))
     build = replace(build, needs=_with_loaded(build, family.loads, clues.cudnn))
+    return _judge_known(build, family, scans)
 
+
+def _judge_known(build: Evidence, family: Family, scans: Sequence[Scan]) -> Evidence:
+    """Decide whether what was not found means a build for the CPU, or a gap in the evidence."""
     has_code = bool(build.sass or build.ptx)
-    sampled = any(not each.whole for each in scans)
+    sampled = any(not scan.whole for scan in scans)
     if family.role == "companion" and not (has_code or build.cuda or sampled):
         # A release from before it had GPU code, or one that leaves that to other packages.
         is_early = family.no_gpu_code and family.no_gpu_code.contains(build.version)
@@ -130,16 +144,16 @@ def _read_known(
         return replace(build, gap=Gap(Unknown.CUDA))
     judged_by_toolkit = family.component and family.component.in_toolkit
     searched_whole = family.role == "companion" and scans and scans[0].whole
-    if (family.witness or family.clues) and not (
-        has_code or judged_by_toolkit or searched_whole or family.feature
-    ):
+    is_settled = has_code or judged_by_toolkit or searched_whole or family.feature
+    if (family.witness or family.clues) and not is_settled:
         return replace(build, gap=Gap(Unknown.GPUS))
     return build
 
 
 def _with_loaded(build: Evidence, loads: Iterable[str], cudnn: str | None) -> tuple[str, ...]:
     """Add the libraries that are opened by name to those that are linked."""
-    needs, linked = set(build.needs), set(map(component_of, build.needs))
+    needs = set(build.needs)
+    linked = set(map(component_of, build.needs))
     for library in (components()[name] for name in loads):
         if build.cuda and library not in linked:
             number = f".{cudnn}" if cudnn and library.name == "cudnn" else ""
@@ -160,17 +174,21 @@ def _read_variants(build: Evidence, pattern: str, archive: Archive, scan: _Scann
     return replace(build, variants=tuple(variants), learned=("its library for each CUDA",))
 
 
-def _read_stranger(
+def _read_unknown(
     build: Evidence, archive: Archive, own: Sequence[ZipInfo], metadata: Metadata, read: _Scanner
 ) -> Evidence:
     """Read a wheel that no table mentions. With no hint of a GPU, one short read settles it."""
     own = sorted(own, key=lambda member: (-member.compress_size, member.filename))
     # Libraries that a repair tool copied in are other projects' work, such as OpenBLAS.
     stem = f"lib{build.name.partition('-')[0]}"
-    bundled = [m for m in own if ".libs/" in m.filename and not _basename(m).startswith(stem)]
+    bundled = [
+        library
+        for library in own
+        if ".libs/" in library.filename and not _basename(library).startswith(stem)
+    ]
     own = [member for member in own if member not in bundled] or own
     named = [member for member in own if speaks_of_gpu(_basename(member))]
-    required = [each for each in plain_requirements(metadata) if speaks_of_gpu(each.name)]
+    required = [need for need in plain_requirements(metadata) if speaks_of_gpu(need.name)]
     claims_gpu = bool(build.cuda or build.provides or re.search("cuda|gpu", build.name))
     hinted = claims_gpu or bool(required) or metadata.mentions_gpu or speaks_of_gpu(build.name)
     chosen = _worth_scanning(archive, own, named, hinted=hinted)
@@ -179,14 +197,22 @@ def _read_stranger(
     if (claims_gpu or links_cuda) and not any(scan.fatbins for scan in scans):
         # Its kernels may be in a library that was bundled under another name.
         suspects = (
-            m for m in bundled[:_MOST_LIBRARIES] if m not in chosen and shows_gpu_signs(archive, m)
+            library
+            for library in bundled[:_MOST_LIBRARIES]
+            if library not in chosen and shows_gpu_signs(archive, library)
         )
         scans += map(read, suspects)
     build = _with_scans(build, scans, Clues(), metadata, keep_others=True)
+    suspect = claims_gpu or bool(build.needs or metadata.cuda_majors) or not hinted
+    return _judge_unknown(build, archive, scans, metadata, suspect=suspect)
 
+
+def _judge_unknown(
+    build: Evidence, archive: Archive, scans: Sequence[Scan], metadata: Metadata, *, suspect: bool
+) -> Evidence:
+    """Decide whether a scanned wheel uses a GPU. A `suspect` one is not cleared by a sample."""
     has_code = bool(build.sass or build.ptx)
     unread = [scan.path for scan in scans if not scan.whole and not scan.fatbins]
-    suspect = claims_gpu or bool(build.needs or metadata.cuda_majors) or not hinted
     if not has_code and (loose := loose_code(archive)):
         return replace(build, kind="gpu", gap=Gap(Unknown.LOOSE_KERNELS, loose))
     if not (has_code or build.needs or build.provides or (unread and suspect)):
@@ -209,13 +235,15 @@ def _read_stranger(
 def _worth_scanning(
     archive: Archive, own: Sequence[ZipInfo], named: Sequence[ZipInfo], *, hinted: bool
 ) -> list[ZipInfo]:
-    """With a hint, the largest libraries and those `named` for a GPU. Also any that shows signs."""
+    """Pick the libraries that show signs of a GPU. With a hint, also the largest and the `named`."""
     named = named[:_MOST_NAMED]
     taken = list(dict.fromkeys([*own[:_MOST_LIBRARIES], *named])) if hinted else []
     largest = own[: _MOST_SNIFFED_WITH_A_HINT if hinted else _MOST_SNIFFED]
     programs = list(filter(_is_program, archive.members))[:_MOST_NAMED]
     to_sniff = dict.fromkeys([*largest, *named, *programs, *filter(archive.is_fetched, own)])
-    showing = (each for each in to_sniff if each not in taken and shows_gpu_signs(archive, each))
+    showing = (
+        member for member in to_sniff if member not in taken and shows_gpu_signs(archive, member)
+    )
     return [*taken, *islice(showing, _MOST_LIBRARIES + _MOST_NAMED)]
 
 
@@ -224,11 +252,12 @@ def _with_scans(
 ) -> Evidence:
     with_code = [scan for scan in scans if scan.fatbins]
     main = max(with_code, key=breadth, default=None)
-    code = baseline(main.fatbins) if main else Code()
+    code = baseline(main.fatbins) if main else Architectures()
     ptx = code.ptx
     others = {arch for scan in scans for arch in _all_sass(scan)} - code.sass
     if clues.sass or clues.ptx:
-        code, ptx = replace(code, sass=frozenset(clues.sass)), frozenset(clues.ptx)
+        code = replace(code, sass=frozenset(clues.sass))
+        ptx = frozenset(clues.ptx)
     needed = [soname for scan in scans for soname in scan.needed]
     linked = [soname for soname in needed if component_of(soname)]
     writer = toolkit_of_ptx(code.ptx_isa) if code.ptx_isa else None
@@ -266,7 +295,7 @@ def _ptx_cuda(cuda: CudaVersion | None, writer: CudaVersion | None) -> CudaVersi
 
 
 def _torch_link(scans: Sequence[Scan]) -> tuple[TorchLink | None, bool | None]:
-    """How the libraries link torch, and with which C++ ABI if a symbol shows it."""
+    """Tell how the libraries link torch, and with which C++ ABI if a symbol shows it."""
     users = [scan for scan in scans if any(map(_TORCH_LIBRARY.match, scan.needed))]
     symbols = [name for scan in scans for name in scan.imports if _TORCH_SYMBOL.match(name)]
     if not users and not symbols:
@@ -276,17 +305,19 @@ def _torch_link(scans: Sequence[Scan]) -> tuple[TorchLink | None, bool | None]:
     if any(b"cxx11" in name for name in symbols):
         return "release", True
     # `Ss` is how the old ABI's std::string is mangled.
-    return "release", False if any(b"RKSs" in name for name in symbols) else None
+    if any(b"RKSs" in name for name in symbols):
+        return "release", False
+    return "release", None
 
 
 def _check_torch_release(build: Evidence, metadata: Metadata) -> Evidence:
-    on_torch = [each.specifier for each in plain_requirements(metadata) if each.name == "torch"]
+    on_torch = [need.specifier for need in plain_requirements(metadata) if need.name == "torch"]
     pinned = build.torch_range or any(map(_names_one_series, on_torch))
-    bounded = any(b.requires.name == "torch" for b in bounds_of(build.name, build.version))
+    bounded = any(row.requires.name == "torch" for row in bounds_of(build.name, build.version))
     if not build.torch_link or build.torch_release or pinned or bounded:
         return build
     if build.torch_link == "stable":  # which grows with each release
-        floor = any(clause.operator[0] == ">" for each in on_torch for clause in each)
+        floor = any(clause.operator[0] == ">" for bounds in on_torch for clause in bounds)
         return build if floor else replace(build, gap=UNKNOWN_STABLE_ABI)
     return replace(build, gap=UNKNOWN_TORCH)
 
@@ -296,11 +327,16 @@ def _names_one_series(specifier: SpecifierSet) -> bool:
 
     `==2.7.1` and `>=2.7,<2.8` do. `>=2,<3` does not. Bounds are tested on sample releases.
     """
-    if any(each.operator in ("==", "===") and "*" not in each.version for each in specifier):
+    if any(clause.operator in ("==", "===") and "*" not in clause.version for clause in specifier):
         return True
     series = [(major, minor) for major in (1, 2, 3) for minor in range(_MOST_MINORS)]
     patches = (0, 1, 9)
-    return sum(any(f"{a}.{b}.{c}" in specifier for c in patches) for a, b in series) == 1
+    allowed = [
+        (major, minor)
+        for major, minor in series
+        if any(f"{major}.{minor}.{patch}" in specifier for patch in patches)
+    ]
+    return len(allowed) == 1
 
 
 def _is_program(member: ZipInfo) -> bool:
@@ -317,9 +353,9 @@ def _contested_paths(
 ) -> tuple[tuple[str, int], ...]:
     """Return enough paths to notice two packages that install into one folder."""
     by_folder: dict[str, ZipInfo] = {}
-    for member in sorted(own, key=lambda each: (each.filename.count("/"), each.filename)):
+    for member in sorted(own, key=lambda library: (library.filename.count("/"), library.filename)):
         if ".libs/" not in member.filename:
             by_folder.setdefault(member.filename.partition("/")[0], member)
-    main_files = [m for m in carried if "_" not in _basename(m).replace("_host", "")]
+    main_files = [file for file in carried if "_" not in _basename(file).replace("_host", "")]
     members = [*main_files, *list(by_folder.values())[:4]]
     return tuple(sorted((member.filename, member.CRC) for member in members))

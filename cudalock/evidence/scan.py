@@ -46,6 +46,8 @@ _GPU_LIBRARY = re.compile(
 
 @dataclass(slots=True)
 class Scan:
+    """What was found in one native library."""
+
     path: str
     whole: bool
     fatbins: list[Fatbin] = field(default_factory=list)
@@ -61,7 +63,9 @@ class Scan:
 
 
 @dataclass(frozen=True, slots=True)
-class Code:
+class Architectures:
+    """What a library as a whole is built for. `others` is machine code that only parts have."""
+
     sass: frozenset[Arch] = frozenset()
     ptx: frozenset[Arch] = frozenset()
     others: frozenset[Arch] = frozenset()
@@ -80,12 +84,12 @@ def shows_gpu_signs(archive: Archive, member: ZipInfo) -> bool:
         if head.startswith(pe.MAGIC):  # whose first bytes list its sections
             return pe.find_section(pe.Image(bytes(head)).sections, ".nv_fatbin") is not None
         latest = head[-2 * len(chunk) : -4096]
-        has_names = any(each in latest for each in _ENDS_OF_NAMES)
+        has_names = any(mark in latest for mark in _ENDS_OF_NAMES)
         if has_names or len(head) >= min(elf.first_segment_end(bytes(head[:4096])), _SNIFF):
             break
     # These two imports together are the mark of a statically linked CUDA runtime.
     static_runtime = b"\0dlvsym\0" in head and b"shm_open\0" in head
-    has_word = any(each in head for each in _GPU_WORDS)
+    has_word = any(mark in head for mark in _GPU_WORDS)
     return static_runtime or has_word or _GPU_LIBRARY.search(head) is not None
 
 
@@ -120,7 +124,8 @@ def scan_file(name: str, path: str) -> Scan:
         if size <= _ON_DISK_LIMIT:
             return _finish(stream, Scan(name, whole=True))
         code = library.section(".nv_fatbin") or library.section(".rodata")
-        start, length = (code.offset, code.size) if code else (0, 0)
+        start = code.offset if code else 0
+        length = code.size if code else 0
         scan = Scan(name, length <= _ON_DISK_LIMIT, needed=tuple(library.needed))
         with _mapped(stream) as data:
             if isinstance(library, pe.Dll):
@@ -133,6 +138,7 @@ def scan_file(name: str, path: str) -> Scan:
 
 
 def scan_whole(path: str, chunks: Iterable[bytes]) -> Scan:
+    """Read all of a library, from a stream of its bytes."""
     with tempfile.TemporaryFile() as copy:
         copy.writelines(chunks)
         return _finish(copy, Scan(path, whole=True))
@@ -151,8 +157,9 @@ def _finish(copy: IO[bytes], scan: Scan) -> Scan:
         else:
             names = _SONAME.findall(data, 0, 16 << 20)
             scan.needed = tuple(dict.fromkeys(name.decode() for name in names))
-        found = _RELEASE.finditer(data) if scan.fatbins else ()
-        if releases := [(int(m[1]), int(m[2])) for m in found]:
+        if not scan.fatbins:
+            return scan
+        if releases := [(int(major), int(minor)) for major, minor in _RELEASE.findall(data)]:
             scan.compiler = CudaVersion(*max(releases))
         usual = baseline(scan.fatbins).sass
         narrower = (f for f in scan.fatbins if f.ptx and not usual <= set(map(Arch.parse, f.sass)))
@@ -184,7 +191,7 @@ def _read_dll(data: Bytes, scan: Scan) -> None:
     if scan.whole:
         _read_fatbins(data, start, end, scan)
     else:
-        scan.fatbins = [each for each in scan.fatbins if not start <= each.start < end]
+        scan.fatbins = [fatbin for fatbin in scan.fatbins if not start <= fatbin.start < end]
 
 
 def _read_dll_imports(image: pe.Image, scan: Scan) -> None:
@@ -200,7 +207,9 @@ def _read_fatbins(data: Bytes, skip_from: int, skip_to: int, scan: Scan) -> None
 
 
 def _sample(archive: Archive, member: ZipInfo, copy: IO[bytes], scan: Scan) -> None:
-    limit, resume, searched = SAMPLE_LIMIT, 0, 0
+    limit = SAMPLE_LIMIT
+    resume = 0
+    searched = 0
     for chunk in archive.chunks(member, 1 << 20):
         copy.write(chunk)
         size = copy.tell()
@@ -219,19 +228,19 @@ def _sample(archive: Archive, member: ZipInfo, copy: IO[bytes], scan: Scan) -> N
             return
 
 
-def baseline(fatbins: Sequence[Fatbin]) -> Code:
-    """The architectures that a library as a whole is built for.
+def baseline(fatbins: Sequence[Fatbin]) -> Architectures:
+    """Return the architectures that a library as a whole is built for.
 
     Their union would count a stray fatbin, and their intersection or plain mode would count the
-    many kernels written for one chip. The commonest set among the fatbins that span the most
-    majors equals the build flags wherever those are known.
+    many kernels written for one chip. The commonest set among the fatbins that span the most majors
+    equals the build flags wherever those are known.
     """
 
     def span(fatbin: Fatbin) -> int:
         return len({Arch.parse(arch).capability.major for arch in fatbin.sass})
 
     if not fatbins:
-        return Code()
+        return Architectures()
     widest = max(map(span, set(fatbins)))
     counts = Counter(fatbins)
     chosen = max(
@@ -240,10 +249,14 @@ def baseline(fatbins: Sequence[Fatbin]) -> Code:
         key=lambda f: (counts[f], len(f.sass), sorted(f.sass), len(f.ptx)),
     )
     others = {arch for fatbin in counts for arch in fatbin.sass} - chosen.sass
-    sass, ptx, rest = (frozenset(map(Arch.parse, s)) for s in (chosen.sass, chosen.ptx, others))
-    return Code(sass, ptx, rest, chosen.ptx_isa)
+    return Architectures(
+        sass=frozenset(map(Arch.parse, chosen.sass)),
+        ptx=frozenset(map(Arch.parse, chosen.ptx)),
+        others=frozenset(map(Arch.parse, others)),
+        ptx_isa=chosen.ptx_isa,
+    )
 
 
 def breadth(scan: Scan) -> int:
-    """A package's general library spans more generations than one written for a few chips."""
+    """Count a library's generations. A package's general one has more than one for a few chips."""
     return len({arch.capability.major for arch in baseline(scan.fatbins).sass})

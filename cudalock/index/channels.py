@@ -186,5 +186,5 @@ class Channels:
         base = fields["url"].rsplit("/", 2)[0]
         channel = self._urls.get(f"{base}/")
         name = channel.name if channel else redact(base, values=False)
-        specs = {key: tuple(fields[key]) for key in ("depends", "constrains")}
+        specs: dict[str, Any] = {key: tuple(fields[key]) for key in ("depends", "constrains")}
         return Record(**(fields | specs), channel=name)
