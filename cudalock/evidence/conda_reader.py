@@ -186,7 +186,9 @@ def read_arch_list(script: str, settings: Mapping[str, str]) -> tuple[set[Arch],
             if active is not False:
                 earlier = frozenset() if active else values.get(name, frozenset())
                 values[name] = earlier | {_expand(text, values)}
-    lists = {each for name in values if _ARCH_LIST.fullmatch(name) for each in values[name]} - {""}
+    lists = {option for name in values if _ARCH_LIST.fullmatch(name) for option in values[name]} - {
+        ""
+    }
     return _parse(lists.pop() or "") if len(lists) == 1 else (set(), set())
 
 

@@ -235,7 +235,7 @@ def _judge_unknown(
 def _worth_scanning(
     archive: Archive, own: Sequence[ZipInfo], named: Sequence[ZipInfo], *, hinted: bool
 ) -> list[ZipInfo]:
-    """Pick the libraries that show signs of a GPU. With a hint, also the largest and the `named`."""
+    """Pick the libraries that show signs of a GPU, and with a hint the largest and the `named`."""
     named = named[:_MOST_NAMED]
     taken = list(dict.fromkeys([*own[:_MOST_LIBRARIES], *named])) if hinted else []
     largest = own[: _MOST_SNIFFED_WITH_A_HINT if hinted else _MOST_SNIFFED]
