@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -23,7 +24,6 @@ _LONGEST_LINE = 300
 _CONTEXT = 4000
 _GAP = "\0"
 _SHIFT = 0x1000
-_MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 # Colours, also as a notebook's JSON spells them.
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -79,7 +79,8 @@ class Piece:
 def decode(stream: IO[bytes]) -> Iterator[str]:
     """Yield a log's text, from UTF-8 or from the UTF-16 that PowerShell writes."""
     block = stream.read(_PIECE)
-    decoder = codecs.getincrementaldecoder(_MARKS.get(block[:2], "utf-8-sig"))("replace")
+    # A log that was truncated while its job wrote to it starts with zeros.
+    decoder = codecs.getincrementaldecoder(json.detect_encoding(block.lstrip(b"\0")))("replace")
     while block:
         yield decoder.decode(block)
         block = stream.read(_PIECE)

@@ -1,4 +1,5 @@
 import gzip
+import io
 import re
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 
 from cudalock.diagnosis.tables import signatures
 from cudalock.logs.causes import find_causes
+from cudalock.logs.reading import decode
 
 NO_IMAGE = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
 CASES = [
@@ -106,6 +108,11 @@ def test_files_as_they_are_saved(machine, name):
     result = machine.run("explain", name, "--json")
     assert (result.status, result.codes) == (0, ["gpu-too-new", "gpu-too-old"])
     assert "secret" not in result.output
+
+
+def test_a_log_that_starts_with_zeros_is_read():
+    texts = decode(io.BytesIO(bytes(4096) + f"\n{NO_IMAGE}\n".encode()))
+    assert find_causes(texts)[0].finding.code == "gpu-too-new"
 
 
 def test_it_says_when_it_does_not_know(machine):
