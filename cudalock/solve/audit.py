@@ -26,7 +26,9 @@ def fatal_flaws(session: Session, solution: Solution) -> list[Flaw]:
     # The audit knows nothing of a `cuda` pin, or of the line that was tried.
     blamed = {name for flaw in flaws for name in flaw.packages}
     for name, choice in solution.choices.items():
-        if name not in blamed and (misfit := candidates.misfit(session.file_of(solution, choice))):
+        if name not in blamed and (
+            misfit := candidates.misfits.of(session.file_of(solution, choice))
+        ):
             flaws.append(Flaw((name,), misfit))
 
     def rank(flaw: Flaw) -> tuple[bool, int]:

@@ -111,7 +111,7 @@ class _Layers:
 
         candidates = self._session.candidates_of(solution)
         supplied = solution.combination.supplied
-        needs: list[Need] = [*candidates.roots, *candidates.limits]
+        needs: list[Need] = [*candidates.needs.roots, *candidates.needs.limits]
         needs += [need for choice in solution.choices.values() for need in choice.needs]
         if companions := sorted({need.name for need in needs}.intersection(offered)):
             self._add(companions)

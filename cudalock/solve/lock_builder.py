@@ -169,7 +169,7 @@ def _package(
 
 def _needed_wheels(session: Session, solution: Solution, choice: Choice) -> set[str]:
     """Return the wheels that a choice needs, also through the extras of a conda package."""
-    needs = session.candidates_of(solution).unsupplied(list(choice.needs))
+    needs = session.candidates_of(solution).needs.unsupplied(list(choice.needs))
     return {need.name for need in needs} & solution.choices.keys()
 
 

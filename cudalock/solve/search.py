@@ -158,7 +158,7 @@ def _is_pythons_fault(session: Session, failure: Failure) -> bool:
 
 
 def _lacks_builds(candidates: Candidates) -> bool:
-    known = (need for need in candidates.roots if candidates.releases.of(need.name))
+    known = (need for need in candidates.needs.roots if candidates.releases.of(need.name))
     return any(not candidates.files(need.name, [need]) for need in known)
 
 

@@ -99,12 +99,12 @@ def could_gain(session: Session, result: Result) -> bool:
         return not chosen.version.local and chosen.evidence.kind == "gpu"
     candidates = session.candidates_of(result)
     newer = _passed_over(session, result, leader)
-    if newer and candidates.misfit(newer[0]):
+    if newer and candidates.misfits.of(newer[0]):
         return True
     for companion in names:
         if companion != leader and companion in result.choices:
             newer = _passed_over(session, result, companion)
-            if newer and candidates.misfit(newer[-1]) and _accepts(newer[-1], chosen.version):
+            if newer and candidates.misfits.of(newer[-1]) and _accepts(newer[-1], chosen.version):
                 return True
     return False
 
@@ -148,7 +148,7 @@ def _promising_variants(session: Session, solution: Solution) -> Iterator[str]:
     tried = set()
     for file in _passed_over(session, solution, leader):
         variant = variant_of(str(file.version))
-        if variant and variant not in tried and not candidates.misfit(file):
+        if variant and variant not in tried and not candidates.misfits.of(file):
             tried.add(variant)
             yield variant
     own = variant_of(str(solution.choices[leader].version))
@@ -167,7 +167,7 @@ def _passed_over(session: Session, solution: Solution, name: str) -> list[Distri
         return {release.version for release in releases}
 
     fixed = (edge for edge in solution.edges[name] if not (edge.parent and newer(edge.parent.name)))
-    needs = [*candidates.limits_on(name), *(edge.need for edge in fixed)]
+    needs = [*candidates.needs.limits_on(name), *(edge.need for edge in fixed)]
     versions = newer(name)
     return [file for file in candidates.files(name, needs) if file.version in versions]
 

@@ -209,7 +209,11 @@ class _Lookup:
         )
         candidates = self._session.candidates(self._problem, combination)
         days = {release.version: release.day for release in candidates.releases.of("torch")}
-        needs = [need for need in (*candidates.roots, *candidates.limits) if need.name == "torch"]
+        needs = [
+            need
+            for need in (*candidates.needs.roots, *candidates.needs.limits)
+            if need.name == "torch"
+        ]
         for file in candidates.files("torch", needs):
             named = file.evidence_by_name()
             if named and named.cuda and not is_usable(named.cuda, candidates.target):
@@ -275,7 +279,7 @@ class _Lookup:
         return [Stack(target=target, cuda=cuda) for cuda in usable]
 
     def _needs(self, name: str) -> list[Need]:
-        own = (*self._candidates.roots, *self._candidates.limits)
+        own = (*self._candidates.needs.roots, *self._candidates.needs.limits)
         declared = (edge.need for edge in self._result.edges.get(name, ()))
         return [need for need in (*own, *declared) if need.name == name]
 

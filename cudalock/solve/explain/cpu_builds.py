@@ -31,7 +31,7 @@ def cpu_wheels(session: Session, solution: Solution) -> Iterator[Finding]:
             continue
         release = next(r for r in candidates.releases.of(name) if r.version == choice.version)
         best = release.files[0] if release.files else None
-        if best and best.file != choice.file and (misfit := candidates.misfit(best)):
+        if best and best.file != choice.file and (misfit := candidates.misfits.of(best)):
             message = f"no GPU code of {choice}: its plain wheel is taken\n{misfit.headline}"
             yield Finding("feature-lost", "note", message)
         elif name not in asked or not solution.target.gpus:

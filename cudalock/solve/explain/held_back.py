@@ -27,7 +27,8 @@ from cudalock.solve.solution import (
     describe_need,
 )
 from cudalock.solve.torch_indexes import could_gain
-from cudalock.solve.wheels.candidates import ANCIENT_YEARS, NO_EXTRAS
+from cudalock.solve.wheels.candidates import ANCIENT_YEARS
+from cudalock.solve.wheels.needs import NO_EXTRAS
 from cudalock.solve.wheels.ordering import public_version, toolkit_of
 from cudalock.solve.wheels.releases import Release
 from cudalock.solve.wheels.resolver import newer_releases
@@ -95,7 +96,7 @@ class HeldBack:
         """A library is news only where the GPU, and no package, held it back."""
         needs = [edge.need for edge in self._solution.edges[name]]
         newer = [r for r in self._newer(name) if all(need.allows(r.version) for need in needs)]
-        is_misfit = newer and newer[-1].files and self._candidates.misfit(newer[-1].files[0])
+        is_misfit = newer and newer[-1].files and self._candidates.misfits.of(newer[-1].files[0])
         return newer if is_misfit else []
 
     def _users_bound(self, name: str) -> str:
@@ -117,8 +118,8 @@ class HeldBack:
         if release.obstacle:
             return f"{label} {release.obstacle.text}"
         file, anchor = release.files[0], solution.combination.line.anchor
-        if misfit := candidates.misfit(file):
-            by_line = solution.why_line and misfit == candidates.other_line(file)
+        if misfit := candidates.misfits.of(file):
+            by_line = solution.why_line and misfit == candidates.misfits.other_line(file)
             return f"{misfit.headline}: {solution.why_line}" if by_line else misfit.headline
         for edge in solution.edges[name]:
             if (
@@ -127,7 +128,7 @@ class HeldBack:
                 and not candidates.meets(file, [edge.need])
             ):
                 return self._capped_by(edge.parent, edge.need, file, above)
-        for limit in candidates.limits_on(name):
+        for limit in candidates.needs.limits_on(name):
             if limit.wanted and not limit.allows(release.version):
                 return f"{limit.wanted.origin} constrains it to {limit}"
         cuda = toolkit_of(name, release.version)
@@ -162,7 +163,7 @@ class HeldBack:
         installable = [release.files[0] for release in newer if release.files]
         if not (_next(newer).obstacle and installable):
             return
-        if misfit := self._candidates.misfit(installable[-1]):
+        if misfit := self._candidates.misfits.of(installable[-1]):
             yield misfit.headline
 
     def _lifts(self, name: str) -> Iterator[str]:
@@ -195,13 +196,13 @@ class HeldBack:
 
     def _waits_for_a_driver(self, name: str) -> bool:
         files = _next(self._newer(name)).files
-        misfit = self._candidates.misfit(files[0]) if files else None
+        misfit = self._candidates.misfits.of(files[0]) if files else None
         return misfit is not None and misfit.code in DRIVER_CODES
 
     @cached_property
     def _with_compat(self) -> Solution | None:
         problem = self._problem
-        if self._solution.problem.own_driver or not self._candidates.met_old_driver:
+        if self._solution.problem.own_driver or not self._candidates.misfits.met_old_driver:
             return None
         return solved_with_compat(self._session, problem)
 
@@ -209,7 +210,7 @@ class HeldBack:
     def _with_newer_drivers(self) -> list[tuple[str, Solution]]:
         """The solutions under later drivers, where a build was passed over for this one's sake."""
         found = []
-        if not self._candidates.met_old_driver:
+        if not self._candidates.misfits.met_old_driver:
             return []
         for target in newer_drivers(self._problem.target, "driver-too-old"):
             with contextlib.suppress(Undetermined):
@@ -288,7 +289,7 @@ def blocking_need(
     needs = (
         n
         for extras in sorted(all_extras, key=sorted)
-        for n in candidates.dependencies(file, extras)
+        for n in candidates.needs.dependencies(file, extras)
     )
     found = (_unmet(session, solution, file, need, (*above, file.name)) for need in needs)
     return min(filter(None, found), key=lambda each: (each.cause, each.depth), default=None)
@@ -306,7 +307,7 @@ def _unmet(
         conda = solution.combination.supplied.supplier(need.name)
         ending = f"and conda has {conda}" if conda else "which has no build for this target"
         return Blocker(Cause.CANNOT_BE_MET, need, f"{sentence}, {ending}")
-    if candidates.misfit(options[0]) and (misfit := candidates.misfit(options[-1])):
+    if candidates.misfits.of(options[0]) and (misfit := candidates.misfits.of(options[-1])):
         return Blocker(Cause.CANNOT_BE_MET, need, f"{sentence}; {misfit.headline}")
     if problem := candidates.unusable(options[0]):
         return Blocker(Cause.CANNOT_BE_MET, need, f"{sentence}, and {options[0]} {problem}")
@@ -344,7 +345,7 @@ def _opposing_edge(
 ) -> Edge | None:
     """Another requirement on the same package that cannot hold with a need, the user's first."""
     candidates = session.candidates_of(solution)
-    limits = [Edge(limit, None) for limit in candidates.limits_on(need.name)]
+    limits = [Edge(limit, None) for limit in candidates.needs.limits_on(need.name)]
     for edge in sorted([*solution.edges.get(need.name, ()), *limits], key=lambda e: bool(e.parent)):
         is_other = edge.parent is None or edge.parent.name not in above
         if is_other and not candidates.files(need.name, [need, edge.need]):

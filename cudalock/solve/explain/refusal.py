@@ -203,7 +203,7 @@ class _Fixes:
             return
         candidates = self._session.candidates_of(self._failure)
         is_floor = all(clause.operator in (">", ">=") for clause in line.requirement.specifier)
-        for need in candidates.roots:
+        for need in candidates.needs.roots:
             if need.wanted != line:
                 continue
             origin = self._diagnosis.versions.get(need.name) or intended_version(candidates, need)

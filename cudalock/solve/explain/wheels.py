@@ -84,12 +84,13 @@ def _with_limits_lifted(session: Session, failure: Failure) -> Diagnosis:
 
 def _requested_misfit(candidates: Candidates) -> Diagnosis | None:
     """Where no release of a requested package runs on the target, nothing else need be read."""
-    for need in candidates.roots:
+    for need in candidates.needs.roots:
         files = candidates.files(need.name, [need])
         if not (files and need.wanted and need.wanted.name == need.name):
             continue
         if not all(
-            candidates.misfit(each) and not candidates.only_mismatches(each) for each in files
+            candidates.misfits.of(each) and not candidates.misfits.only_mismatches(each)
+            for each in files
         ):
             continue
         best = files[0]
@@ -105,10 +106,10 @@ def _requested_misfit(candidates: Candidates) -> Diagnosis | None:
 
 def _pinned_framework(candidates: Candidates, file: Distribution, code: str) -> Iterator[str]:
     """Rebuilding the package would not help if the torch that it needs has the same fault."""
-    for need in candidates.dependencies(file):
+    for need in candidates.needs.dependencies(file):
         family = family_of(need.name)
         if family and family.role == "framework" and need.specifier and not need.demand:
-            misfits = [candidates.misfit(each) for each in candidates.files(need.name, [need])]
+            misfits = [candidates.misfits.of(each) for each in candidates.files(need.name, [need])]
             if misfits and all(misfits) and misfits[-1] and misfits[-1].code == code:
                 yield f"{describe_need(file, need)}; {misfits[-1].headline}"
 
@@ -161,7 +162,7 @@ def _what_caps(
         newer = (
             file for file in candidates.files(need.name, [need]) if file.version > chosen.version
         )
-        fitting = next((file for file in newer if not candidates.misfit(file)), None)
+        fitting = next((file for file in newer if not candidates.misfits.of(file)), None)
         if fitting and (blocked := blocking_need(session, solution, fitting)):
             others = solution.edges.get(blocked.need.name, [])
             return blocked.sentence, [path_to(solution.edges, edge) for edge in others]
@@ -172,9 +173,9 @@ def _alternatives(candidates: Candidates, need: Need, shown: Distribution) -> It
     """Where the need leaves a choice, say what is wrong with the other end of it."""
     files = candidates.files(need.name, [need])
     oldest = min(files, key=lambda file: file.version, default=None)
-    last = candidates.misfit(oldest) if oldest and oldest is not shown else None
-    if last and all(map(candidates.misfit, files)):
-        same = (first := candidates.misfit(shown)) and first.code == last.code
+    last = candidates.misfits.of(oldest) if oldest and oldest is not shown else None
+    if last and all(map(candidates.misfits.of, files)):
+        same = (first := candidates.misfits.of(shown)) and first.code == last.code
         reason = "" if same else f"; {last.headline}"
         yield f"no other match for this Python fits either, back to {oldest}{reason}"
 
@@ -184,7 +185,7 @@ def _explain_conflict(session: Session, failure: Failure) -> Diagnosis:
     name, edges = clearest_conflict(candidates, failure)
     paths = [path_to(failure.edges, edge) for edge in edges]
     steps, needs = _steps(paths), [edge.need for edge in edges]
-    for limit in candidates.limits_on(name):
+    for limit in candidates.needs.limits_on(name):
         if limit.wanted:
             needs.append(limit)
             steps.append(f"{limit.wanted.origin} constrains it to {limit}")
@@ -229,7 +230,7 @@ def clearest_conflict(candidates: Candidates, failure: Failure) -> tuple[str, li
 
 def _can_hold(candidates: Candidates, name: str, edges: Sequence[Edge]) -> bool:
     needs = [edge.need for edge in edges]
-    needs += candidates.limits_on(name)
+    needs += candidates.needs.limits_on(name)
     return any(candidates.admits(file, needs) for file in candidates.files(name, needs))
 
 

@@ -36,7 +36,7 @@ class Precedence:
     def __init__(self, candidates: Candidates) -> None:
         self._preferences = candidates.problem.preferences
         cuda = candidates.problem.request.cuda
-        self._requested = {need.name for need in candidates.roots if need.wanted is not cuda}
+        self._requested = {need.name for need in candidates.needs.roots if need.wanted is not cuda}
         self._met: dict[str, int] = {}
         self._turns: dict[str, int] = {}
 

@@ -78,15 +78,15 @@ class ReadingAhead:
 
     def _explore(self, need: Need) -> None:
         candidates = self._candidates
-        needs = [need, *candidates.limits_on(need.name)]
+        needs = [need, *candidates.needs.limits_on(need.name)]
         best = next(candidates.in_order(need.name, needs), None)
         # An open range on a GPU package is usually narrowed later, and a wrong guess costs MB.
         if best is None or (family_of(need.name) and not (need.is_pin or need.wanted)):
             return
-        if candidates.misfit(best.file) is None and candidates.admits(best.file, needs):
+        if candidates.misfits.of(best.file) is None and candidates.admits(best.file, needs):
             for extras in {frozenset[str](), need.extras}:
-                self.follow(candidates.dependencies(best.file, extras))
+                self.follow(candidates.needs.dependencies(best.file, extras))
 
     def _look_at(self, file: Distribution) -> None:
-        if self._candidates.misfit(file) is None:
+        if self._candidates.misfits.of(file) is None:
             file.metadata()

@@ -20,7 +20,8 @@ from cudalock.cuda.constraints import Demand
 from cudalock.evidence.distribution import Distribution
 from cudalock.solve.problem import Strictness
 from cudalock.solve.solution import Edge, Need, ReleaseId
-from cudalock.solve.wheels.candidates import NO_EXTRAS, Candidate, Candidates
+from cudalock.solve.wheels.candidates import Candidate, Candidates
+from cudalock.solve.wheels.needs import NO_EXTRAS
 from cudalock.solve.wheels.positions import EVERYTHING
 from cudalock.solve.wheels.precedence import Precedence
 from cudalock.solve.wheels.prefetch import ReadingAhead
@@ -132,7 +133,7 @@ class _Provider(BaseProvider[_Node, int]):
         """`late` has the files, such as yanked ones, that an earlier run admitted too late."""
         self._candidates, self._ahead, self._late = candidates, ahead, late
         self.must_run_again = False
-        self._roots = candidates.unsupplied(candidates.roots)
+        self._roots = candidates.needs.unsupplied(candidates.needs.roots)
         self._precedence = Precedence(candidates)
         self._root_edges: dict[str, list[Edge]] = defaultdict(list)
         self._files: dict[tuple[str, int], Distribution] = {}
@@ -184,7 +185,7 @@ class _Provider(BaseProvider[_Node, int]):
         base = self._ranges.get(_Node(name)) if package.is_tied else None
         within &= base.bits if base else EVERYTHING
         edges = self._active_edges(name)
-        needs = [*(edge.need for edge in edges), *self._candidates.limits_on(name)]
+        needs = [*(edge.need for edge in edges), *self._candidates.needs.limits_on(name)]
         # For each need that rules candidates out: their positions, and all that they would take.
         ruled_out: dict[_Node, tuple[int, int]] = {}
         chosen, dead = None, defaultdict[_Node, int](int)
@@ -222,7 +223,7 @@ class _Provider(BaseProvider[_Node, int]):
         if (package, version) not in self._dependencies:
             file, needs = self._files[package.name, version], []
             if not package.demand:
-                needs = self._candidates.dependencies(file, package.extras)
+                needs = self._candidates.needs.dependencies(file, package.extras)
             self._ahead.reached(file, needs)
             self._record(package, version, ReleaseId(file.name, file.version), needs)
             required = self._required(needs)
@@ -252,7 +253,7 @@ class _Provider(BaseProvider[_Node, int]):
             if candidate in late and not candidates.meets(candidate.file, own):
                 continue
             fitting: Candidate | None = candidate
-            if candidates.misfit(candidate.file):
+            if candidates.misfits.of(candidate.file):
                 fitting = candidates.other_file(candidate, needs)
             if fitting is None:
                 misfits.append(candidate)
@@ -260,7 +261,7 @@ class _Provider(BaseProvider[_Node, int]):
                 yield fitting
         if candidates.problem.rules.strictness < Strictness.STRICT:
             # One that would run, but for the others' CUDA, shows the real obstacle best.
-            misfits.sort(key=lambda each: not candidates.only_mismatches(each.file))
+            misfits.sort(key=lambda each: not candidates.misfits.only_mismatches(each.file))
             yield from (each for each in misfits if self._is_usable(node, each.file))
 
     def _is_usable(self, node: _Node, file: Distribution) -> bool:
@@ -318,7 +319,7 @@ class _Provider(BaseProvider[_Node, int]):
                 continue
             needs = [edge.need for edge in self._edges[other.name][node][candidate.position]]
             needs += [edge.need for edge in self._root_edges.get(other.name, ())]
-            needs += self._candidates.limits_on(other.name)
+            needs += self._candidates.needs.limits_on(other.name)
             for each in self._acceptable(other, needs, wanted.bits & ~dead[other]):
                 if not (self._clashes(other, each) or self._forbidden(other, each)):
                     break
@@ -376,7 +377,7 @@ class _Provider(BaseProvider[_Node, int]):
             return False
         needs = [edge.need for edge in self._active_edges(other.name)]
         needs += [edge.need for edge in self._edges[other.name][node][candidate.position]]
-        needs += self._candidates.limits_on(other.name)
+        needs += self._candidates.needs.limits_on(other.name)
         return next(self._acceptable(other, needs, EVERYTHING), None) is not None
 
     def _required(self, needs: Sequence[Need]) -> dict[_Node, _Range]:
@@ -410,7 +411,7 @@ class _Provider(BaseProvider[_Node, int]):
 
     def _admit_late(self, need: Need) -> None:
         """A need may let in a file, such as a yanked one, that was given up under other needs."""
-        limits = self._candidates.limits_on(need.name)
+        limits = self._candidates.needs.limits_on(need.name)
         now = self._candidates.in_order(need.name, [need, *limits], self._exhausted[need.name])
         first = next(now, None)
         if first and first not in self._late[need.name]:

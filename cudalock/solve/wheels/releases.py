@@ -79,6 +79,11 @@ class Release:
         """When its first file was uploaded, as 2021-05-25. Empty if the index does not say."""
         return min((each.file.uploaded or "" for each in self._listed), default="")[:10]
 
+    def was_out_by(self, day: str) -> bool:
+        """Tell whether the index says that it was uploaded on a day or before."""
+        uploaded = self.day
+        return bool(uploaded) and uploaded <= day
+
     @property
     def labels(self) -> list[str]:
         """Those of its wheel variants."""

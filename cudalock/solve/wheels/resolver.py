@@ -13,7 +13,8 @@ from cudalock.cuda.evidence import UNKNOWN_TORCH
 from cudalock.cuda.families import alias_of, family_of, is_framework
 from cudalock.evidence.distribution import Distribution
 from cudalock.solve.solution import Choice, Edge, Failure, Need, ReleaseId, Result, Solution
-from cudalock.solve.wheels.candidates import NO_EXTRAS, Candidates
+from cudalock.solve.wheels.candidates import Candidates
+from cudalock.solve.wheels.needs import NO_EXTRAS
 from cudalock.solve.wheels.ordering import preferred_series, series_of
 from cudalock.solve.wheels.prefetch import ReadingAhead
 from cudalock.solve.wheels.pubgrub import Unsolved, run_pubgrub
@@ -74,7 +75,7 @@ def newer_releases(candidates: Candidates, choice: Choice, edges: Sequence[Edge]
 def _edges(candidates: Candidates, files: Mapping[str, Distribution]) -> dict[str, list[Edge]]:
     """Breadth first from the roots, so that each package's first edge lies on a shortest path."""
     edges: dict[str, list[Edge]] = defaultdict(list)
-    queue = deque(Edge(need, None) for need in candidates.unsupplied(candidates.roots))
+    queue = deque(Edge(need, None) for need in candidates.needs.unsupplied(candidates.needs.roots))
     seen = set()
     while queue:
         edge = queue.popleft()
@@ -84,19 +85,21 @@ def _edges(candidates: Candidates, files: Mapping[str, Distribution]) -> dict[st
             if (file.name, extras) not in seen:
                 seen.add((file.name, extras))
                 parent = ReleaseId(file.name, file.version)
-                queue += (Edge(need, parent) for need in candidates.dependencies(file, extras))
+                queue += (
+                    Edge(need, parent) for need in candidates.needs.dependencies(file, extras)
+                )
     return dict(edges)
 
 
 def _choice(candidates: Candidates, file: Distribution, edges: Sequence[Edge]) -> Choice:
     needs: list[Need] = []
     for extras in dict.fromkeys([NO_EXTRAS, *(edge.need.extras for edge in edges)]):
-        needs += candidates.needs_of(file, extras)
+        needs += candidates.needs.of(file, extras)
     return Choice(
         name=file.name,
         version=file.version,
         file=file.file,
-        evidence=candidates.evidence_of(file),
+        evidence=candidates.needs.evidence_of(file),
         metadata=file.metadata(),
         origin=file.origin,
         tags=file.tags,
@@ -144,4 +147,4 @@ def _series_ahead(candidates: Candidates, choice: Choice) -> int:
 
 def _depends_on_line(candidates: Candidates, names: Iterable[str]) -> bool:
     aliased = any(alias_of(each.requirement.name) for each in candidates.problem.request.wanted)
-    return candidates.met_other_line or aliased or any(map(family_of, names))
+    return candidates.misfits.met_other_line or aliased or any(map(family_of, names))
