@@ -12,8 +12,7 @@ from cudalock.files.storage import is_stream
 from cudalock.host.model import Device, Host
 from cudalock.host.nodes import compress
 from cudalock.index.files import local_path
-from cudalock.install.choosing import choose_target
-from cudalock.install.hostfit import check_host
+from cudalock.install.hostfit import check_host, choose_target
 from cudalock.lock.file import NewerLock, read_lock
 from cudalock.lock.integrity import edits, flaws
 from cudalock.lock.model import DEFAULT_TARGET, Lock, LockedTarget

@@ -12,11 +12,10 @@ from typing import NamedTuple
 from cudalock.core.findings import Finding, Refused, bad_input, errors
 from cudalock.cuda.target import is_linux
 from cudalock.host.probe import current_platform, probe_host
-from cudalock.install.choosing import choose_target
 from cudalock.install.cleanup import clean, clean_if_free
 from cudalock.install.conda_layer import skipped_scripts
 from cudalock.install.generations import FlatPrefix, Generations
-from cudalock.install.hostfit import check_host
+from cudalock.install.hostfit import check_host, choose_target
 from cudalock.install.options import InstallOptions
 from cudalock.install.prefix import Prefix
 from cudalock.install.status import is_current, needs_repair

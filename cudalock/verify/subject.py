@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from cudalock.core.findings import Finding
+from cudalock.cuda.families import family_of
+from cudalock.cuda.target import Gpu
 from cudalock.lock.graph import packages_of
 from cudalock.lock.model import LockedTarget
+from cudalock.verify.contents import Distribution, read_conda_packages, read_distributions
 from cudalock.verify.failures import diagnose
 from cudalock.verify.frameworks import FRAMEWORKS, Framework
-from cudalock.verify.inventory import Distribution, read_conda_packages, read_distributions
 from cudalock.verify.process import Runner
 from cudalock.verify.report import Report
+from cudalock.verify.subject import Subject
 
 # A system toolkit lives under these too, so lying under one of them proves nothing.
 _SYSTEM_PREFIXES = (Path("/"), Path("/usr"), Path("/usr/local"))
@@ -77,3 +82,37 @@ def _asked_with_cuda(target: LockedTarget) -> set[str]:
     )
     is_conda_toolkit = has_toolkit and bool(target.solved_for.gpus)
     return {e.name for e in asked if e.evidence.kind == "gpu" or (e.conda and is_conda_toolkit)}
+
+
+_TRITON = ("triton", "pytorch-triton")
+
+
+def triton_obstacle(subject: Subject, gpu: Gpu) -> str | None:
+    """A reason, which the user has been told, why Triton cannot compile here."""
+    family = family_of("triton")
+    if family and family.lowest and gpu.capability < family.lowest:
+        return f"needs {family.lowest.sm} or newer"
+    missing = find_missing_tools(subject)
+    return missing[0].message.splitlines()[1] if missing else None
+
+
+def find_missing_tools(subject: Subject) -> list[Finding]:
+    """A warning only: everything but compiling works without them."""
+    if not any(name in subject.installed for name in _TRITON):
+        return []
+    env = subject.runner.env
+    # Triton takes CC as the name of one program, and otherwise looks for these two.
+    compilers = [env["CC"]] if "CC" in env else ["gcc", "clang"]
+    missing, fixes = [], []
+    if not any(shutil.which(name, path=env.get("PATH", "")) for name in compilers):
+        missing.append(f"no C compiler: {' or '.join(compilers)} was not found")
+        fixes.append("install gcc, or name a compiler in CC")
+    # Debian's Python names an include folder under /usr/local, and Triton corrects for that.
+    folders = {subject.include, Path(str(subject.include).replace("/usr/local/", "/usr/", 1))}
+    if not any((folder / "Python.h").exists() for folder in folders):
+        missing.append(f"no Python headers: Python.h is not in {subject.include}")
+        fixes.append("install this Python's headers (python3-dev, or python3-devel)")
+    if not missing:
+        return []
+    message = "\n".join(["torch.compile and other Triton kernels will not build here", *missing])
+    return [Finding("missing-dev-files", "warning", message, "\n".join(fixes))]

@@ -26,19 +26,22 @@ from cudalock.request.model import Options
 from cudalock.system import layout
 from cudalock.system.files import is_folder
 from cudalock.system.leases import take_lease
-from cudalock.verify.collective import check_all_reduce
+from cudalock.verify.contents import (
+    check_files,
+    check_fit,
+    check_packages,
+    list_unprobed,
+    read_files,
+)
 from cudalock.verify.driver import WorkingGpu, check_driver, skip_driver
 from cudalock.verify.failures import root_causes
-from cudalock.verify.files import check_files, read_files
 from cudalock.verify.frameworks import FRAMEWORKS
 from cudalock.verify.imports import ImportRun
-from cudalock.verify.locked import check_fit, check_packages, list_unprobed
 from cudalock.verify.origins import check_origins
 from cudalock.verify.process import Runner
 from cudalock.verify.report import Check, Report
-from cudalock.verify.subject import read_subject
-from cudalock.verify.toolchain import find_missing_tools
-from cudalock.verify.workloads import Workloads
+from cudalock.verify.subject import find_missing_tools, read_subject
+from cudalock.verify.workloads import Workloads, check_all_reduce
 
 DEFAULT_TIME_LIMIT = 180.0
 

@@ -12,17 +12,14 @@ from typing import Any
 from cudalock.core.findings import Finding
 from cudalock.cuda.values import Capability
 from cudalock.doctor.installation import Installation
-from cudalock.verify.batch import Batch
-from cudalock.verify.benchmarks import record_benchmarks
 from cudalock.verify.driver import VISIBLE, WorkingGpu
 from cudalock.verify.failures import UNRECOGNISED, diagnose, needs_driver
 from cudalock.verify.frameworks import KERNEL_CACHES, Framework, processes
 from cudalock.verify.kernels import load_kernels
 from cudalock.verify.probes.steps import NOTHING
-from cudalock.verify.process import Runner, StepResult
-from cudalock.verify.report import Report
-from cudalock.verify.subject import Subject
-from cudalock.verify.toolchain import triton_obstacle
+from cudalock.verify.process import Batch, Runner, StepResult
+from cudalock.verify.report import Benchmark, Report
+from cudalock.verify.subject import Subject, triton_obstacle
 
 _ROOM_FOR_ALL = 8 << 30
 _COMPILING = 5  # times the limit for a check: torch's headers take minutes on a slow machine
@@ -239,3 +236,42 @@ class Workloads:
 
 def _modules(frameworks: Sequence[Framework]) -> list[str]:
     return [each.module for each in frameworks]
+
+
+# A guess, well below the 85% of a healthy H200. Readings from more cards would refine it.
+LOW_SHARE_OF_PEAK = 0.5
+
+
+def record_benchmarks(result: StepResult, gpu: WorkingGpu, report: Report) -> None:
+    for fact in result.facts:
+        peak = gpu.peak_bytes_per_second if fact["unit"] == "GB/s" else None
+        benchmark = Benchmark(
+            name=fact["name"],
+            value=fact["value"],
+            unit=fact["unit"],
+            gpu=gpu.gpu.name,
+            ordinal=gpu.ordinal,
+            framework=result.probe,
+            peak=peak and peak / 1e9,
+            size=fact.get("size"),
+        )
+        report.benchmarks.append(benchmark)
+        share = benchmark.share_of_peak
+        if share is not None and share < LOW_SHARE_OF_PEAK:
+            message = f"the {gpu.gpu} reached only {share:.0%} of its peak memory bandwidth"
+            fix = "look for other processes, and for power or thermal limits, with `nvidia-smi`"
+            report.findings.append(Finding("gpu-slow", "warning", message, fix))
+
+
+def check_all_reduce(
+    subject: Subject, gpus: Sequence[WorkingGpu], report: Report
+) -> Iterator[Finding]:
+    if any("MIG" in each.gpu.name or each.selector.startswith("MIG-") for each in gpus):
+        report.add("nccl: all-reduce", "not-run", "NCCL does not span MIG slices")
+        return
+    env = {**subject.runner.env, VISIBLE: ",".join(each.selector for each in gpus)}
+    job = {"device": "cuda", "libraries": [str(path) for path in subject.cuda_libraries]}
+    for result in replace(subject.runner, env=env).run(["nccl"], job):
+        report.add(result.name, result.status, result.detail)
+        if result.status == "failed":
+            yield diagnose(result, "NCCL")

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from cudalock.cli.verify_report import benchmark_table
+from cudalock.cli.verify import benchmark_table
 from cudalock.cuda.target import Gpu
 from cudalock.cuda.values import Capability
 from cudalock.verify import probes
-from cudalock.verify.benchmarks import record_benchmarks
 from cudalock.verify.driver import WorkingGpu
 from cudalock.verify.probes import problems, timing
 from cudalock.verify.probes.steps import Failure, Job, Skip
 from cudalock.verify.process import StepResult
 from cudalock.verify.report import Benchmark, Report
+from cudalock.verify.workloads import record_benchmarks
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What an environment holds on disk, and whether any of it is missing."""
+"""The checks that need no probe: the lock against the GPUs, and the files against the lock."""
 
 from __future__ import annotations
 
@@ -6,17 +6,73 @@ import csv
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 
 from packaging.utils import canonicalize_name, canonicalize_version
 
-from cudalock.core.findings import Finding
+from cudalock.core.findings import Finding, errors
+from cudalock.cuda.audit import audit
 from cudalock.cuda.libraries import component_of, component_of_wheel, is_shared_library
+from cudalock.cuda.target import Driver, Gpu, Target
+from cudalock.doctor.environment import find_environment
+from cudalock.doctor.examination import examine_packages
+from cudalock.doctor.installation import Installation
+from cudalock.install.integrity import locked_losses
+from cudalock.install.prefix import Prefix
 from cudalock.installed.integrity import MissingFiles
 from cudalock.installed.records import installed_packages
 from cudalock.lock.model import LockedTarget
+from cudalock.verify.frameworks import FRAMEWORKS
+from cudalock.verify.report import Report
+from cudalock.verify.subject import Subject
+
+
+def check_fit(
+    target: LockedTarget, gpus: Sequence[Gpu], driver: Driver | None, report: Report
+) -> None:
+    """Audit for the GPUs that will be used, else for those that the lock was solved for."""
+    machine = target.solved_for
+    if gpus:
+        machine = replace(machine, gpus=tuple(gpus), driver=driver or machine.driver)
+    findings = audit([package.evidence for package in target.packages], machine, target.trusted)
+    report.findings += findings
+    if misfits := errors(findings):
+        report.add("audit", "failed", misfits[0].message)
+    else:
+        where = ", ".join(map(str, machine.gpus)) or "the CPU"
+        report.add("audit", "passed", f"{'no misfit with' if findings else 'fits'} {where}")
+
+
+def check_packages(subject: Subject, report: Report) -> bool:
+    """False if something is missing."""
+    generation = Prefix(subject.prefix)
+    state = generation.read_state()
+    repair = "run `cudalock install`" if state else "reinstall that package"
+    losses = locked_losses(generation, state) if state else []
+    damage = list(find_damage(subject.installed, subject.target, losses, repair))
+    report.findings += damage
+    if damage:
+        report.add("packages", "failed", damage[0].message.splitlines()[1])
+    elif subject.target:
+        count = len(subject.target.packages)
+        report.add("packages", "passed", f"{count} as locked, on Python {subject.python_version}")
+    else:
+        count = len({each.name for each in subject.installed.values()})
+        report.add("packages", "passed", f"{count} installed, on Python {subject.python_version}")
+    return not damage
+
+
+def list_unprobed(target: LockedTarget, report: Report) -> None:
+    """Name the GPU packages that nothing here exercises, so that silence is not read as a pass."""
+    for package in target.packages:
+        family, names = package.evidence.family, package.evidence.python_names
+        supporting = not names or (family and (family.component or family.role == "bindings"))
+        probed = any(each.comes_from(name) for each in FRAMEWORKS for name in names)
+        probed |= any(each.name.startswith(f"{package.name}: kernels") for each in report.checks)
+        if package.evidence.kind == "gpu" and not supporting and not probed:
+            report.add(package.name, "not-run", "cudalock has no probe for it")
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,3 +168,37 @@ def find_damage(
 def _release(version: str) -> str:
     """Some wheels have a label such as +cu12torch2.7 in their file's name alone."""
     return canonicalize_version(version.partition("+")[0])
+
+
+CHECK = "installed files"
+
+
+def read_files(subject: Subject, machine: Target) -> Installation:
+    # The probes see neither of these places, so the audit must not.
+    variables = {**subject.runner.env, "PYTHONPATH": "", "PYTHONNOUSERSITE": "1"}
+    return Installation(find_environment(subject.runner.python, variables), machine)
+
+
+def check_files(subject: Subject, installation: Installation, report: Report) -> list[Finding]:
+    waived = _waived(subject.target) if subject.target else []
+    faults = errors(examine_packages(installation, waived))
+    if faults:
+        report.add(CHECK, "failed", faults[0].headline)
+    else:
+        report.add(CHECK, "passed", "their libraries and symbols resolve")
+    return faults
+
+
+def _waived(target: LockedTarget) -> list[str]:
+    """Return the packages to hold nothing against.
+
+    A lock leaves out a framework's CUDA plugin only on request, as for `jax[cpu]`.
+    """
+    names, waived = [package.name for package in target.packages], list(target.trusted)
+    for package in target.packages:
+        plugin = package.evidence.family.plugin if package.evidence.family else None
+        if package.conda or not plugin:
+            continue
+        if not any(re.fullmatch(plugin.format(major="[0-9]+"), name) for name in names):
+            waived.append(package.name)
+    return waived
