@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudalock.core.findings import Finding, bad_input, by_severity
-from cudalock.cuda.audit import find_problems, fold_libraries
+from cudalock.cuda.audit import Violation, audit, fold_libraries
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.families import families_table
 from cudalock.cuda.target import Target
@@ -36,6 +36,8 @@ _FIX = (
 
 
 class Checked(NamedTuple):
+    """The machine that a lock was judged for, and what was found."""
+
     target: Target
     findings: list[Finding]
 
@@ -44,37 +46,47 @@ def check_foreign(path: Path, flags: Options, on_read: Callable[[str], None]) ->
     """Judge another tool's lock. `flags` name the machine; by default it is this one."""
     lock = read_foreign_lock(path)
     machine = choose_target(flags, None, allowed_pythons(None)[0], f"cudalock check {path}").target
-    targets = [replace(machine, python=each) for each in _pythons(lock, flags, machine)]
-    target = next((each for each in targets if not any(_lacking(lock, each))), targets[0])
-    packages = [each for each in packages_for(lock, target) if each.files]
+    targets = [replace(machine, python=python) for python in _pythons(lock, flags, machine)]
+    target = next((option for option in targets if not any(_lacking(lock, option))), targets[0])
+    packages = [package for package in packages_for(lock, target) if package.files]
     if not packages:
         message = f"{path} has no packages for {target.platform}"
         return Checked(target, [Finding("system-abi", "error", message)])
-    findings = list(_lacking(lock, target))
 
     options = configured_options(flags, path.parent)
-    ties = [(each.name, _through_mirror(each.index, options)) for each in packages if each.index]
+    ties = [
+        (package.name, _through_mirror(package.index, options))
+        for package in packages
+        if package.index
+    ]
     with (
         Store(sources_of(options, ties), progress=on_read) as store,
         ThreadPoolExecutor(CONNECTIONS) as pool,
     ):
         read = pool.map(partial(_evidence, store, options, target), packages)
         builds = list(filter(None, read))
-    for problem in fold_libraries(find_problems(builds, target, flags.trusted or ()), builds):
-        finding = problem.finding
-        if problem.lacks is None:
-            findings.append(replace(finding, fix=_FIX) if finding.severity == "error" else finding)
-        elif problem.lacks.library:  # the machine's own toolkit may have it
-            findings.append(replace(finding, severity="warning"))
-    return Checked(target, _with_one_fix(findings))
+    violations = fold_libraries(audit(builds, target, flags.trusted or ()))
+    return Checked(target, by_severity([*_lacking(lock, target), *_with_fix(violations)]))
 
 
-def _with_one_fix(findings: list[Finding]) -> list[Finding]:
-    """Give the fix once, under the last error. A lock that cannot run needs no notes."""
-    findings = by_severity(findings)
-    errors = [each for each in findings if each.fix == _FIX]
-    kept = (each for each in findings if not (errors and each.severity == "note"))
-    return [replace(each, fix="") if each in errors[:-1] else each for each in kept]
+def _with_fix(violations: Sequence[Violation]) -> list[Finding]:
+    """Give the one fix under the last error. A lock that cannot run needs no notes."""
+    misfits = []
+    others = []
+    for violation in violations:
+        finding = violation.finding
+        if violation.absent:
+            if violation.absent.library:  # the machine's own toolkit may have it
+                others.append(replace(finding, severity="warning"))
+        elif finding.severity == "error":
+            misfits.append(replace(finding, fix=""))
+        else:
+            others.append(finding)
+    if not misfits:
+        return others
+    *first, last = dict.fromkeys(misfits)
+    warnings = [finding for finding in others if finding.severity == "warning"]
+    return [*first, replace(last, fix=_FIX), *warnings]
 
 
 def _pythons(lock: ForeignLock, flags: Options, machine: Target) -> list[PythonVersion]:
@@ -89,6 +101,7 @@ def _pythons(lock: ForeignLock, flags: Options, machine: Target) -> list[PythonV
 
 
 def _lacking(lock: ForeignLock, target: Target) -> Iterator[Finding]:
+    """Yield the packages that have no file for a target."""
     for package in packages_for(lock, target):
         if package.files and not (package.conda or _best_file(package, target)):
             message = f"{package.name} {package.version} has no file for Python {target.python} "
@@ -97,8 +110,9 @@ def _lacking(lock: ForeignLock, target: Target) -> Iterator[Finding]:
 
 
 def _best_file(package: ForeignPackage, target: Target) -> ForeignFile | None:
-    """The wheel that an installer would take, or else the sdist."""
-    ranks, ranked = tag_ranks(target.python, target.platform, target.glibc), []
+    """Return the wheel that an installer would take, or else the sdist."""
+    ranks = tag_ranks(target.python, target.platform, target.glibc)
+    ranked = []
     for file in package.files:
         parsed = parse_filename(file.filename, package.name)
         if not file.filename.endswith(".whl"):
@@ -126,7 +140,7 @@ def _evidence(
 def _distribution(
     store: Store, options: Options, package: ForeignPackage, file: ForeignFile
 ) -> Distribution | None:
-    """None for a source archive whose name says nothing."""
+    """Find a locked file. Returns None for a source archive whose name says nothing."""
     parsed = parse_filename(file.filename, package.name)
     if parsed is None:
         return None
@@ -134,7 +148,7 @@ def _distribution(
         url = _through_mirror(file.url, options)
         return store.place(File(file.filename, url, file.sha256, file.size), parsed)
     listed = store.releases(package.name).get(parsed.version, ())
-    found = next((each for each in listed if each.file.filename == file.filename), None)
+    found = next((option for option in listed if option.file.filename == file.filename), None)
     if found is None:
         fix = "name the index that has it with --index-url"
         raise bad_input(f"no index lists {file.filename}, so it cannot be judged", fix)
@@ -142,7 +156,8 @@ def _distribution(
 
 
 def _through_mirror(url: str, options: Options) -> str:
-    usual, mirror = families_table().torch_index.url, torch_index_root(options)
+    usual = families_table().torch_index.url
+    mirror = torch_index_root(options)
     if not url.startswith(f"{usual}/"):
         return url
     if mirror is None:

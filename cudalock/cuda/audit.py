@@ -1,13 +1,24 @@
-"""Does a set of builds run together on a target?"""
+"""Does a set of builds run together on a target?
+
+A solution, a lock, another tool's lock and an installed environment each yield `Evidence`. The
+rules here turn that into `Violation`s, and the caller adds the fix that suits its user.
+"""
 
 from __future__ import annotations
 
 import itertools
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 
 from cudalock.core.findings import Finding, by_severity
+from cudalock.core.wording import listing
 from cudalock.cuda.compat import lifted
 from cudalock.cuda.conda import components_in
 from cudalock.cuda.constraints import (
@@ -24,66 +35,85 @@ from cudalock.cuda.fit import compiler_findings, fit
 from cudalock.cuda.libraries import component_of, plain_soname
 from cudalock.cuda.target import Target
 
-_LIBRARY = 2  # the lowest prominence
+Lookup = Callable[[str], Evidence | None]
+"""Gives the build that meets a wheel's requirement of a name."""
 
 
 @dataclass(frozen=True, slots=True)
-class Problem:
-    """A finding, with the names of the packages that it is about."""
+class Violation:
+    """A rule that some builds break."""
 
-    packages: tuple[str, ...]
+    builds: tuple[Evidence, ...]
+    """The one at fault first."""
     finding: Finding
-    lacks: Demand | None = None
-    """Set where a package that is needed is not among the builds at all."""
+    demand: Demand | None = None
+    """What the first build asks of the second, or of a package that is absent."""
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        """The names of the builds."""
+        return tuple(build.name for build in self.builds)
+
+    @property
+    def absent(self) -> Demand | None:
+        """The demand, if the package that it is for is not there at all."""
+        return self.demand if len(self.builds) == 1 else None
+
+
+class _Prominence(IntEnum):
+    """A framework's fault says more than the same fault in each of its libraries."""
+
+    FRAMEWORK = 0
+    PACKAGE = 1
+    LIBRARY = 2
 
 
 def audit(
     builds: Sequence[Evidence], target: Target, trusted: Collection[str] = ()
-) -> list[Finding]:
-    """Apply every rule to a whole environment. Nothing is held against a trusted package."""
-    problems = fold_libraries(find_problems(builds, target, trusted), builds)
-    return by_severity(problem.finding for problem in problems)
+) -> list[Violation]:
+    """Apply the rules to a whole set of builds. Nothing is held against a trusted package."""
+    target = lifted(target, builds)
+    judged = [build for build in builds if build.name not in trusted]
+    violations: list[Violation] = []
+    for build in sorted(judged, key=_prominence):
+        violations += misfits(as_loaded(build, builds), target)
+    for build in judged:
+        findings = compiler_findings(build, builds, target)
+        violations += [Violation((build,), finding) for finding in findings]
+    violations += _demands_among(judged, builds, target, trusted)
+    violations += _mixed_lines(judged)
+    violations += _unsupplied_libraries(judged, builds, target)
+    violations += _clashes(judged)
+    return violations
 
 
-def fold_libraries(problems: Sequence[Problem], builds: Sequence[Evidence]) -> list[Problem]:
+def findings_of(violations: Sequence[Violation]) -> list[Finding]:
+    """Return violations as they are reported: errors first, and libraries folded."""
+    return by_severity(violation.finding for violation in fold_libraries(violations))
+
+
+def fold_libraries(violations: Sequence[Violation]) -> list[Violation]:
     """Shorten a report in which a framework's dozen libraries all fail as it does.
 
     A library that does not fit the GPU or the driver gets no error of its own. It is named
     under the first error that has the same code.
     """
-    libraries = {build.name for build in builds if _prominence(build) == _LIBRARY}
-    kept = list(problems)
+    kept = list(violations)
     for code in ("driver-too-old", "gpu-too-old", "gpu-too-new"):
-        alike = [p for p in problems if (p.finding.code, p.finding.severity) == (code, "error")]
-        if folded := [each for each in alike[1:] if libraries.issuperset(each.packages)]:
-            names = list(dict.fromkeys(each.packages[0] for each in folded))
-            more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-            first = alike[0].finding
-            message = f"{first.message}\nthe same goes for {', '.join(names[:3])}{more}"
-            kept[kept.index(alike[0])] = replace(alike[0], finding=replace(first, message=message))
-            kept = [each for each in kept if each not in folded]
+        alike = [v for v in violations if v.finding.code == code and v.finding.severity == "error"]
+        folded = [
+            violation
+            for violation in alike[1:]
+            if all(_prominence(build) is _Prominence.LIBRARY for build in violation.builds)
+        ]
+        if folded:
+            first = alike[0]
+            names = list(dict.fromkeys(violation.packages[0] for violation in folded))
+            message = f"{first.finding.message}\nthe same goes for {listing(names, 3)}"
+            finding = replace(first.finding, message=message)
+            kept[kept.index(first)] = replace(first, finding=finding)
+            kept = [violation for violation in kept if violation not in folded]
     return kept
-
-
-def find_problems(
-    builds: Sequence[Evidence], target: Target, trusted: Collection[str] = ()
-) -> list[Problem]:
-    target = lifted(target, builds)
-    judged = [build for build in builds if build.name not in trusted]
-    loaded = [as_loaded(build, builds) for build in sorted(judged, key=_prominence)]
-    misfits = [Problem((b.name,), finding) for b in loaded for finding in fit(b, target).findings]
-    return [
-        *misfits,
-        *(
-            Problem((b.name,), each)
-            for b in judged
-            for each in compiler_findings(b, builds, target)
-        ),
-        *_unmet_demands(judged, builds, target, trusted),
-        *_mixed_lines(judged),
-        *_unsupplied_libraries(judged, builds, target),
-        *_clashes(judged),
-    ]
 
 
 def as_loaded(build: Evidence, builds: Sequence[Evidence]) -> Evidence:
@@ -91,39 +121,60 @@ def as_loaded(build: Evidence, builds: Sequence[Evidence]) -> Evidence:
 
     Beside a known torch, a build with variants is just the one that it will load.
     """
-    torch = next((b.cuda for b in builds if build.variants and "torch" in b.python_names), None)
-    variant = variant_for(build, torch) if torch else None
+    if not build.variants:
+        return build
+    cuda = next((other.cuda for other in builds if "torch" in other.python_names), None)
+    variant = variant_for(build, cuda) if cuda else None
     return build.as_variant(variant) if variant else build
 
 
-def _unmet_demands(
+def misfits(build: Evidence, target: Target) -> list[Violation]:
+    """Return how one build falls short of the target's GPUs, driver and system."""
+    return [Violation((build,), finding) for finding in fit(build, target).findings]
+
+
+def unmet_demands(build: Evidence, lookup: Lookup, target: Target) -> Iterator[Violation]:
+    """Yield what one build needs of other packages, and does not get."""
+    for demand in constraints(build, target):
+        other = lookup(demand.name)
+        if other is None:
+            message = f"{build} {demand.why}, but {demand.name} is missing"
+            fix = f"add {demand.name}{demand.specifier}"
+            yield Violation((build,), Finding(demand.code, "error", message, fix), demand)
+        elif objection := demand.objection(other):
+            message = f"{build} {demand.why}, but {other} {objection}"
+            yield Violation((build, other), Finding(demand.code, "error", message), demand)
+
+
+def _demands_among(
     judged: Sequence[Evidence], builds: Sequence[Evidence], target: Target, trusted: Collection[str]
-) -> Iterator[Problem]:
+) -> Iterator[Violation]:
     by_name = {name: build for build in builds for name in build.python_names}
-    from_conda = {each for build in builds if build.conda for each in components_in(build.name)}
+    from_conda = {
+        library for build in builds if build.conda for library in components_in(build.name)
+    }
     for build in judged:
-        for demand in constraints(build, target):
-            other = by_name.get(demand.name)
-            if other is None and demand.library in from_conda:
-                continue
-            if other is None:
-                message = f"{build} {demand.why}, but {demand.name} is missing"
-                fix = f"add {demand.name}{demand.specifier}"
-                yield Problem((build.name,), Finding(demand.code, "error", message, fix), demand)
-            elif demand.name not in trusted and (objection := demand.objection(other)):
-                message = f"{build} {demand.why}, but {other} {objection}"
-                yield Problem((build.name, other.name), Finding(demand.code, "error", message))
+        for violation in unmet_demands(build, by_name.get, target):
+            assert violation.demand
+            if violation.absent:
+                is_excused = violation.demand.library in from_conda
+            else:
+                is_excused = violation.demand.name in trusted
+            if not is_excused:
+                yield violation
 
 
-def _prominence(build: Evidence) -> int:
-    """A framework's fault says more than the same fault in each of its libraries."""
+def _prominence(build: Evidence) -> _Prominence:
     family = build.family
-    if family and family.is_toolkit:
-        return _LIBRARY
-    return {"framework": 0, "companion": 1}.get(family.role, _LIBRARY) if family else 1
+    if family is None:
+        return _Prominence.PACKAGE
+    if family.is_toolkit:
+        return _Prominence.LIBRARY
+    roles = {"framework": _Prominence.FRAMEWORK, "companion": _Prominence.PACKAGE}
+    return roles.get(family.role, _Prominence.LIBRARY)
 
 
-def _mixed_lines(builds: Sequence[Evidence]) -> Iterator[Problem]:
+def _mixed_lines(builds: Sequence[Evidence]) -> Iterator[Violation]:
     leaders: dict[int, Evidence] = {}
     for build in sorted(on_a_line(builds), key=_prominence):
         if line := cuda_line(build):
@@ -133,45 +184,40 @@ def _mixed_lines(builds: Sequence[Evidence]) -> Iterator[Problem]:
             f"{one} is built for CUDA {one.cuda}, but {other} for CUDA {other.cuda}\n"
             "the libraries of two CUDA majors overwrite and shadow each other"
         )
-        yield Problem((one.name, other.name), Finding("cuda-build-mismatch", "error", message))
+        yield Violation((one, other), Finding("cuda-build-mismatch", "error", message))
 
 
 def _unsupplied_libraries(
     judged: Sequence[Evidence], builds: Sequence[Evidence], target: Target
-) -> Iterator[Problem]:
-    """Libraries that no wheel can supply; those that one can are demands."""
+) -> Iterator[Violation]:
+    """Yield the libraries that no wheel can supply; those that one can are demands."""
+    if not target.gpus:
+        return
     carried = {soname for build in builds for soname in build.provides}
     carried |= set(map(plain_soname, carried))
+    from_conda = (library for b in builds if b.conda for library in components_in(b.name))
     # Some of the libraries in cudatoolkit have a soname that no table gives.
-    unversioned = {
-        c
-        for b in builds
-        if b.conda
-        for c in components_in(b.name)
-        if c.in_toolkit and not c.sonames
-    }
-    if target.gpus:
-        for build in judged:
-            family = build.family
-            if family and family.is_optional:
-                continue
-            missing = [
-                soname
-                for soname in build.needs
-                if soname not in carried
-                and component_of(soname) not in unversioned
-                and (build.conda or not (build.cuda and supplier(soname, build.cuda)))
-            ]
-            if missing:
-                source = "the lock lacks" if build.conda else "no wheel supplies"
-                names = ", ".join(named_for(soname, target) for soname in missing)
-                message = f"{build} loads libraries that {source}\n{names}"
-                toolkit = f"CUDA {build.cuda}" if build.cuda else "the matching CUDA toolkit"
-                fix = f"install {toolkit} on every machine that uses this environment"
-                yield Problem((build.name,), Finding("cuda-lib-missing", "warning", message, fix))
+    unversioned = {library for library in from_conda if library.in_toolkit and not library.sonames}
+    for build in judged:
+        if build.family and build.family.is_optional:
+            continue
+        missing = [
+            soname
+            for soname in build.needs
+            if soname not in carried
+            and component_of(soname) not in unversioned
+            and (build.conda or not (build.cuda and supplier(soname, build.cuda)))
+        ]
+        if missing:
+            source = "the lock lacks" if build.conda else "no wheel supplies"
+            names = ", ".join(named_for(soname, target) for soname in missing)
+            message = f"{build} loads libraries that {source}\n{names}"
+            toolkit = f"CUDA {build.cuda}" if build.cuda else "the matching CUDA toolkit"
+            fix = f"install {toolkit} on every machine that uses this environment"
+            yield Violation((build,), Finding("cuda-lib-missing", "warning", message, fix))
 
 
-def _clashes(builds: Sequence[Evidence]) -> Iterator[Problem]:
+def _clashes(builds: Sequence[Evidence]) -> Iterator[Violation]:
     owners: dict[str, list[tuple[Evidence, int]]] = defaultdict(list)
     for build in builds:
         for path, crc in build.paths:
@@ -183,9 +229,62 @@ def _clashes(builds: Sequence[Evidence]) -> Iterator[Problem]:
                 shared[one, other].append(path)
     for (one, other), paths in shared.items():
         gpu_files = [path for path in paths if component_of(path.rpartition("/")[2])]
-        optional = any(each.family and each.family.is_optional for each in (one, other))
+        optional = any(build.family and build.family.is_optional for build in (one, other))
         fatal = bool(gpu_files) or (one.kind == other.kind == "gpu" and not optional)
         message = f"{one} and {other} both install {(gpu_files or paths)[0]}, with different bytes"
         fix = "keep only one of them, unless another package needs both"
         finding = Finding("package-clobber", "error" if fatal else "warning", message, fix)
-        yield Problem((one.name, other.name), finding)
+        yield Violation((one, other), finding)
+
+
+# `audit` leaves out the rules below: a solve meets them by itself, or breaks them on request.
+# They are for environments that were put together by hand.
+
+
+def old_cudnn(build: Evidence, requires: Iterable[str], lookup: Lookup) -> Iterator[Violation]:
+    """Yield a cuDNN that is older than one which a build `requires`.
+
+    Frameworks refuse such a cuDNN, even if they name theirs only in an extra.
+    """
+    for line in requires:
+        if not re.match(r"nvidia[-_]cudnn", line):
+            continue
+        try:
+            needed = Requirement(line)
+            cudnn = lookup(canonicalize_name(needed.name))
+            floor = next((s.version for s in needed.specifier if s.operator in ("==", ">=")), None)
+            if cudnn is None or floor is None or _series(cudnn.version) >= _series(floor):
+                continue
+        except (InvalidRequirement, InvalidVersion):
+            continue
+        why = f"needs cuDNN {floor} or newer"
+        demand = Demand(name=cudnn.name, specifier=needed.specifier, code="cudnn-mismatch", why=why)
+        finding = Finding(demand.code, "error", f"{build} {why}, not {cudnn}")
+        yield Violation((build, cudnn), finding, demand)
+
+
+def missing_plugins(builds: Sequence[Evidence], target: Target) -> Iterator[Violation]:
+    """Yield the frameworks that lack their CUDA half. Beside other GPU packages it is a warning."""
+    if not target.gpus:
+        return
+    names = [build.name for build in builds]
+    with_gpu = [build for build in builds if build.kind == "gpu"]
+    has_other_use = any(build.family and not build.family.component for build in with_gpu)
+    for build in builds:
+        is_built_in = any(other.name == f"{build.name}lib" for other in with_gpu)
+        if lacks_plugin(build, names) and not is_built_in:
+            message = f"{build} has no CUDA plugin, and runs on the CPU"
+            finding = Finding("cpu-build", "warning" if has_other_use else "error", message)
+            yield Violation((build,), finding)
+
+
+def lacks_plugin(build: Evidence, names: Iterable[str]) -> bool:
+    """Tell whether a build's CUDA half is a separate package, and is not among some names."""
+    if not (build.family and build.family.plugin):
+        return False
+    pattern = build.family.plugin.format(major="[0-9]+")
+    return not any(re.fullmatch(pattern, name) for name in names)
+
+
+def _series(version: str) -> tuple[int, ...]:
+    return Version(version).release[:2]

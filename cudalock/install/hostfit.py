@@ -1,4 +1,4 @@
-"""Can this machine run a locked environment?"""
+"""Can this machine run a locked target, and which of a lock's targets is for it?"""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from dataclasses import replace
 from cudalock.core.findings import Finding, Refused, by_severity, errors
 from cudalock.cuda.target import Gpu
 from cudalock.host.model import Device, Host
-from cudalock.install.hostfit import check_host, visible_devices
 from cudalock.lock.model import DEFAULT_TARGET, Lock, LockedTarget
 
 
@@ -27,7 +26,8 @@ def check_host(target: LockedTarget, host: Host, env: Mapping[str, str]) -> list
 
 
 def _check_system(target: LockedTarget, host: Host) -> list[Finding]:
-    platform, glibc = target.solved_for.platform, target.runs_on.glibc
+    platform = target.solved_for.platform
+    glibc = target.runs_on.glibc
     if host.platform != platform:
         message = f"the lock is for {platform}, and this machine is {host.platform}"
         fix = f"solve a target with --platform {host.platform}"
@@ -43,14 +43,17 @@ def _check_system(target: LockedTarget, host: Host) -> list[Finding]:
 
 
 def _check_stacks(target: LockedTarget, host: Host) -> list[Finding]:
-    """The packages that ask for an executable stack, if this machine's glibc refuses one."""
-    builds = [each.evidence for each in target.packages if each.evidence.executable_stack]
-    builds = [each for each in builds if each.name not in target.trusted]
+    """Report the packages that ask for an executable stack, if this machine's glibc refuses one."""
+    builds = [
+        package.evidence
+        for package in target.packages
+        if package.evidence.executable_stack and package.name not in target.trusted
+    ]
     if not (builds and host.glibc):
         return []
     from cudalock.cuda.fit import on_glibc
 
-    return errors(filter(None, (on_glibc(each, host.glibc) for each in builds)))
+    return errors(filter(None, (on_glibc(build, host.glibc) for build in builds)))
 
 
 def _check_gpus(target: LockedTarget, host: Host, env: Mapping[str, str]) -> list[Finding]:
@@ -58,13 +61,14 @@ def _check_gpus(target: LockedTarget, host: Host, env: Mapping[str, str]) -> lis
         return []
     devices = visible_devices(host, env)
     if not devices:
-        faults = [replace(f, severity="warning") for f in host.findings if f.code != "no-gpu"]
+        if faults := _driver_faults(host):
+            return [replace(fault, severity="warning") for fault in faults]
         message = "no GPU is visible here, so the lock was not checked against one"
-        return faults or [Finding("no-gpu", "note", message)]
+        return [Finding("no-gpu", "note", message)]
 
     # These are slow to import, and `run` always comes through here.
     from cudalock.cuda import compat
-    from cudalock.cuda.audit import audit
+    from cudalock.cuda.audit import audit, findings_of
 
     builds = [package.evidence for package in target.packages]
     release = compat.release_in(builds)
@@ -72,7 +76,7 @@ def _check_gpus(target: LockedTarget, host: Host, env: Mapping[str, str]) -> lis
         builds = [build for build in builds if build.name != compat.PACKAGE]
     machine = host.as_target(target.solved_for.python)
     verdicts = {
-        gpu: audit(builds, replace(machine, gpus=(gpu,)), target.trusted)
+        gpu: findings_of(audit(builds, replace(machine, gpus=(gpu,)), target.trusted))
         for gpu in dict.fromkeys(device.gpu for device in devices)
     }
     usable = [device for device in devices if not errors(verdicts[device.gpu])]
@@ -89,19 +93,24 @@ def _check_gpus(target: LockedTarget, host: Host, env: Mapping[str, str]) -> lis
         if misfits := errors(verdict):
             findings.append(PartialFit(misfits[0].code, "warning", misfits[0].message, fix))
         else:
-            findings += [f for f in verdict if f.severity == "warning"]
+            findings += [finding for finding in verdict if finding.severity == "warning"]
     return findings
+
+
+def _driver_faults(host: Host) -> list[Finding]:
+    return [finding for finding in host.findings if finding.code != "no-gpu"]
 
 
 def _solving_for(host: Host, devices: Sequence[Device], target: LockedTarget) -> str:
     """Return the commands that give a machine an environment that fits it."""
     own = "" if target.name == DEFAULT_TARGET else f"--target {target.name} "
     if host.profiles:
-        flags = " ".join(f"--host {shlex.quote(each)}" for each in host.profiles)
+        flags = " ".join(f"--host {shlex.quote(profile)}" for profile in host.profiles)
         return f"solve for the profile: cudalock solve {own}{flags}"
     gpus = list(dict.fromkeys(device.gpu for device in devices))
     flags = " ".join(f"--gpu {shlex.quote(_as_flag(gpu))}" for gpu in gpus)
-    flags += f" --driver {host.driver.version}" if host.driver else ""
+    if host.driver:
+        flags += f" --driver {host.driver.version}"
     return (
         f"solve for that machine: cudalock solve {own}{flags}\n"
         f"or keep both in the lock: cudalock solve --target {gpus[0].capability.sm} {flags}"
@@ -119,7 +128,7 @@ def _as_flag(gpu: Gpu) -> str:
 
 
 def visible_devices(host: Host, env: Mapping[str, str]) -> Sequence[Device]:
-    """The GPUs that CUDA_VISIBLE_DEVICES may select: all of them where that cannot be told."""
+    """Return the GPUs that CUDA_VISIBLE_DEVICES may select: all, where that cannot be told."""
     if "CUDA_VISIBLE_DEVICES" not in env:
         return host.devices
     # By default CUDA numbers the fastest first. NVML follows the bus, but omits a lost GPU.
@@ -143,17 +152,20 @@ def visible_devices(host: Host, env: Mapping[str, str]) -> Sequence[Device]:
 
 
 def choose_target(lock: Lock, host: Host, env: Mapping[str, str]) -> tuple[LockedTarget, Finding]:
-    """With GPUs, a CPU target is never taken in place of a GPU target that does not fit."""
+    """Return the target that suits a machine best, and a note that says why.
+
+    With GPUs, a CPU target is never taken in place of a GPU target that does not fit.
+    """
     chips = {device.gpu.capability for device in visible_devices(host, env)}
     problems = {target.name: errors(check_host(target, host, env)) for target in lock.targets}
-    own = [each for each in lock.targets if each.solved_for.platform == host.platform]
-    is_faulty = any(finding.code != "no-gpu" for finding in host.findings)
-    wants_gpu = bool(chips or is_faulty)
-    kind = [each for each in own if bool(each.solved_for.gpus) == wants_gpu] or own
-    fitting = [each for each in kind if not problems[each.name]]
+    own = [target for target in lock.targets if target.solved_for.platform == host.platform]
+    wants_gpu = bool(chips or _driver_faults(host))
+    suitable = [target for target in own if bool(target.solved_for.gpus) == wants_gpu] or own
+    fitting = [target for target in suitable if not problems[target.name]]
     if not fitting:
         lines = [f"{name}: {found[0].headline}" for name, found in problems.items() if found]
-        code = problems[(kind or list(lock.targets))[0].name][0].code
+        likeliest = (suitable or lock.targets)[0]
+        code = problems[likeliest.name][0].code
         message = "\n".join(["none of the lock's targets fits this machine", *lines])
         fix = "add one with `cudalock solve --target NAME`, or take one anyway with --target"
         raise Refused(Finding(code, "error", message, fix))
@@ -169,8 +181,10 @@ def choose_target(lock: Lock, host: Host, env: Mapping[str, str]) -> tuple[Locke
     gpus = ", ".join(map(str, host.gpus))
     if not chosen.solved_for.gpus:
         why = f"it is for {host.platform} with no GPU"
+    elif is_exact(chosen):
+        why = f"it was solved for this machine's {gpus}"
     elif chips:
-        why = f"it {'was solved for' if is_exact(chosen) else 'fits'} this machine's {gpus}"
+        why = f"it fits this machine's {gpus}"
     else:
         why = f"it is for {host.platform}; no GPU is visible to choose by"
     message = f"of the lock's targets, {chosen.name} is taken: {why}"

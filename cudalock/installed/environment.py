@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from cudalock.cuda.values import PythonVersion
 from cudalock.installed import integrity
-from cudalock.installed.records import CondaInstalled, installed_packages
+from cudalock.installed.records import CondaInstalled, distributions_among, installed_packages
 from cudalock.system import layout
 
 if TYPE_CHECKING:
@@ -79,12 +79,30 @@ class InstalledEnvironment:
 
         return read_packages(self)
 
+    @cached_property
+    def by_line_name(self) -> dict[str, Package]:
+        """Its packages, with conda's as `conda:numpy`, since a name may stand in both layers."""
+        found: dict[str, Package] = {}
+        for package in self.packages:
+            found.setdefault(f"conda:{package.name}" if package.record else package.name, package)
+        return found
+
+    def distribution_names(self) -> set[str]:
+        """Return the names that pip would list, whichever tool installed them."""
+        wheels = {package.name for package in self.packages if not package.record}
+        present = filter(os.path.exists, self.conda_metadata)
+        return wheels | distributions_among(Path(path).as_posix() for path in present)
+
     def missing_files(self) -> list[integrity.MissingFiles]:
         """Return what is gone of the files that its packages list.
 
         The RECORD of what conda or the system packaged does not count, since both move files
         after it is written.
         """
+        return list(self._missing_files)
+
+    @cached_property
+    def _missing_files(self) -> list[integrity.MissingFiles]:
         missing: list[integrity.MissingFiles] = []
         for site in self.sites:
             is_cudalocks = self.is_locked and site.is_relative_to(self.root)

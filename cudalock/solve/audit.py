@@ -2,37 +2,35 @@
 
 from __future__ import annotations
 
-from cudalock.cuda.audit import Problem as Flaw
-from cudalock.cuda.audit import find_problems
+from cudalock.cuda.audit import Violation, audit
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Solution, path_to
 
-__all__ = ["Flaw", "fatal_flaws"]
 
-
-def fatal_flaws(session: Session, solution: Solution) -> list[Flaw]:
-    """Every error among a solution's wheels, nearest to the user's request first."""
-    rules, candidates = solution.problem.rules, session.candidates_of(solution)
-    builds = [
-        *(each.evidence for each in solution.choices.values()),
-        *solution.combination.supplied.builds,
-    ]
-    flaws = []
-    for flaw in find_problems(builds, solution.target, rules.trusted):
-        wheels = tuple(name for name in flaw.packages if name in solution.choices)
-        is_wanted = flaw.finding.code == "cpu-build" and flaw.packages[0] in rules.on_cpu
-        if wheels and flaw.finding.severity == "error" and not is_wanted:
-            flaws.append(Flaw(wheels, flaw.finding))
+def fatal_flaws(session: Session, solution: Solution) -> list[Violation]:
+    """Return every error among a solution's wheels, nearest to the user's request first."""
+    rules = solution.problem.rules
+    builds = [choice.evidence for choice in solution.choices.values()]
+    builds += solution.combination.supplied.builds
+    violations = []
+    for violation in audit(builds, solution.target, rules.trusted):
+        finding = violation.finding
+        wheels = tuple(build for build in violation.builds if build.name in solution.choices)
+        is_wanted = finding.code == "cpu-build" and violation.packages[0] in rules.on_cpu
+        if wheels and finding.severity == "error" and not is_wanted:
+            violations.append(Violation(wheels, finding))
     # The audit knows nothing of a `cuda` pin, or of the line that was tried.
-    blamed = {name for flaw in flaws for name in flaw.packages}
+    candidates = session.candidates_of(solution)
+    blamed = {name for violation in violations for name in violation.packages}
     for name, choice in solution.choices.items():
-        if name not in blamed and (
-            misfit := candidates.misfits.of(session.file_of(solution, choice))
-        ):
-            flaws.append(Flaw((name,), misfit))
+        if name in blamed:
+            continue
+        if misfit := candidates.misfits.of(session.file_of(solution, choice)):
+            violations.append(Violation((choice.evidence,), misfit))
 
-    def rank(flaw: Flaw) -> tuple[bool, int]:
-        depth = max(len(path_to(solution.edges, solution.edges[n][0])) for n in flaw.packages)
-        return (flaw.finding.code == "cuda-build-mismatch", depth)
+    def rank(violation: Violation) -> tuple[bool, int]:
+        edges = solution.edges
+        depth = max(len(path_to(edges, edges[name][0])) for name in violation.packages)
+        return violation.finding.code == "cuda-build-mismatch", depth
 
-    return sorted(flaws, key=rank)
+    return sorted(violations, key=rank)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from cudalock.core.findings import Finding, Refused, by_severity
 from cudalock.core.redaction import redact
-from cudalock.cuda.audit import audit
+from cudalock.cuda.audit import audit, findings_of
 from cudalock.cuda.building import compiled_for
 from cudalock.cuda.runs_on import architectures, lowest_driver
 from cudalock.cuda.target import Target
@@ -59,7 +59,7 @@ def _locked_target(
     trusted = _trusted(solution)
     choices = [choice for _, choice in sorted(solution.choices.items())]
     packages = list(_conda_packages(session, solution, notes))
-    findings = [*audit(solution.builds, as_it_is, trusted), *notes.findings]
+    findings = [*findings_of(audit(solution.builds, as_it_is, trusted)), *notes.findings]
     tools = [locked_requirements(session, solution, choice) for choice in choices]
     for choice, needed in zip(choices, tools, strict=True):
         packages.append(_package(session, solution, choice, notes.held_back, needed.packages))

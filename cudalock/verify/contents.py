@@ -2,190 +2,125 @@
 
 from __future__ import annotations
 
-import csv
 import os
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from importlib import metadata
-from pathlib import Path
+from dataclasses import replace
+from typing import NamedTuple
 
-from packaging.utils import canonicalize_name, canonicalize_version
+from packaging.utils import canonicalize_version
 
 from cudalock.core.findings import Finding, errors
-from cudalock.cuda.audit import audit
+from cudalock.core.wording import first_few
+from cudalock.cuda.audit import audit, findings_of, lacks_plugin
 from cudalock.cuda.libraries import component_of, component_of_wheel, is_shared_library
-from cudalock.cuda.target import Driver, Gpu, Target
-from cudalock.doctor.environment import find_environment
+from cudalock.cuda.target import Driver, Gpu
 from cudalock.doctor.examination import examine_packages
 from cudalock.doctor.installation import Installation
 from cudalock.install.integrity import locked_losses
 from cudalock.install.prefix import Prefix
 from cudalock.installed.integrity import MissingFiles
-from cudalock.installed.records import installed_packages
 from cudalock.lock.model import LockedTarget
 from cudalock.verify.frameworks import FRAMEWORKS
 from cudalock.verify.report import Report
 from cudalock.verify.subject import Subject
 
 
+class _Difference(NamedTuple):
+    """One way in which an environment is not as it was installed."""
+
+    text: str
+    lacks_cuda_library: bool
+
+
 def check_fit(
     target: LockedTarget, gpus: Sequence[Gpu], driver: Driver | None, report: Report
 ) -> None:
-    """Audit for the GPUs that will be used, else for those that the lock was solved for."""
+    """Audit the lock for the GPUs that will be used, else for those that it was solved for."""
     machine = target.solved_for
     if gpus:
         machine = replace(machine, gpus=tuple(gpus), driver=driver or machine.driver)
-    findings = audit([package.evidence for package in target.packages], machine, target.trusted)
+    builds = [package.evidence for package in target.packages]
+    findings = findings_of(audit(builds, machine, target.trusted))
     report.findings += findings
+    where = ", ".join(map(str, machine.gpus)) or "the CPU"
     if misfits := errors(findings):
         report.add("audit", "failed", misfits[0].message)
     else:
-        where = ", ".join(map(str, machine.gpus)) or "the CPU"
-        report.add("audit", "passed", f"{'no misfit with' if findings else 'fits'} {where}")
+        report.add("audit", "passed", f"no misfit with {where}" if findings else f"fits {where}")
 
 
 def check_packages(subject: Subject, report: Report) -> bool:
-    """False if something is missing."""
-    generation = Prefix(subject.prefix)
-    state = generation.read_state()
-    repair = "run `cudalock install`" if state else "reinstall that package"
-    losses = locked_losses(generation, state) if state else []
-    damage = list(find_damage(subject.installed, subject.target, losses, repair))
-    report.findings += damage
-    if damage:
-        report.add("packages", "failed", damage[0].message.splitlines()[1])
-    elif subject.target:
-        count = len(subject.target.packages)
-        report.add("packages", "passed", f"{count} as locked, on Python {subject.python_version}")
+    """Hold the packages against the lock and their own records. Returns whether all is there."""
+    generation = Prefix(subject.environment.root)
+    if state := generation.read_state():
+        losses = locked_losses(generation, state)
+        fix = "run `cudalock install`"
     else:
-        count = len({each.name for each in subject.installed.values()})
-        report.add("packages", "passed", f"{count} installed, on Python {subject.python_version}")
-    return not damage
+        losses = []
+        fix = "reinstall that package"
+    differences = [*_differences_from_lock(subject), *_lost_files(subject, losses)]
+    if not differences:
+        if subject.target:
+            count = f"{len(subject.target.packages)} as locked"
+        else:
+            names = subject.names | subject.environment.conda_records.keys()
+            count = f"{len(names)} installed"
+        report.add("packages", "passed", f"{count}, on Python {subject.python_version}")
+        return True
 
-
-def list_unprobed(target: LockedTarget, report: Report) -> None:
-    """Name the GPU packages that nothing here exercises, so that silence is not read as a pass."""
-    for package in target.packages:
-        family, names = package.evidence.family, package.evidence.python_names
-        supporting = not names or (family and (family.component or family.role == "bindings"))
-        probed = any(each.comes_from(name) for each in FRAMEWORKS for name in names)
-        probed |= any(each.name.startswith(f"{package.name}: kernels") for each in report.checks)
-        if package.evidence.kind == "gpu" and not supporting and not probed:
-            report.add(package.name, "not-run", "cudalock has no probe for it")
-
-
-@dataclass(frozen=True, slots=True)
-class Distribution:
-    name: str
-    version: str
-    libraries: tuple[Path, ...]
-    """The shared libraries that it installed, whether or not they are still there."""
-
-    @property
-    def cuda_libraries(self) -> list[Path]:
-        return [
-            path
-            for path in self.libraries
-            if component_of(path.name) and path.parent.name != "stubs"
-        ]
-
-
-def read_distributions(search_path: Sequence[str]) -> dict[str, Distribution]:
-    found: dict[str, Distribution] = {}
-    for each in metadata.distributions(path=list(search_path)):
-        try:
-            # `files` leaves out what was deleted, from Python 3.12 on.
-            record = each.read_text("RECORD") or ""
-            head = each.read_text("METADATA") or each.read_text("PKG-INFO") or ""
-            rows = list(csv.reader(filter(_may_be_library, record.splitlines())))
-        except (OSError, ValueError, csv.Error):
-            continue
-        name, version = (re.search(rf"(?m)^{key}: *(\S+)", head) for key in ("Name", "Version"))
-        if name and version:
-            files = [row[0] for row in rows if is_shared_library(row[0])]
-            libraries = tuple(Path(str(each.locate_file(file))) for file in files)
-            key = canonicalize_name(name[1])
-            found.setdefault(key, Distribution(key, version[1], libraries))
-    return found
-
-
-def _may_be_library(line: str) -> bool:
-    return ".so" in line or ".dll" in line
-
-
-def read_conda_packages(root: Path) -> dict[str, Distribution]:
-    """Return conda's packages, under names such as `conda:numpy`.
-
-    Keyed as a lock's lines are, since a name may stand in both layers.
-    """
-    return {
-        f"conda:{name}": Distribution(
-            name, each.version, tuple(root / f for f in each.files if is_shared_library(f))
-        )
-        for name, each in installed_packages(root).items()
-    }
-
-
-def find_damage(
-    installed: dict[str, Distribution],
-    target: LockedTarget | None,
-    losses: Sequence[MissingFiles],
-    repair: str,
-) -> Iterator[Finding]:
-    """Report differences from the lock, the `losses`, and any CUDA library that is gone."""
-    locked = {p.line_name: p for p in target.packages} if target else {}
-    lost_cuda: list[str] = []
-    lost_other: list[str] = []
-    for name, package in locked.items():
-        found = installed.get(name)
-        if found is None:
-            lost = lost_cuda if component_of_wheel(name) else lost_other
-            lost.append(f"{name} {package.version} is locked, but not installed")
-        elif package.source != "path" and _release(found.version) != _release(package.version):
-            lost_other.append(
-                f"{name} {package.version} is locked, but {found.version} is installed"
-            )
-    gone = {Path(path): loss.name for loss in losses for path in loss.paths}
-    for key, found in installed.items():
-        for path in found.libraries:
-            # Some conda packages hold links to files that only an optional package has.
-            there = os.path.lexists(path) if key.startswith("conda:") else os.path.exists(path)
-            if component_of(path.name) and not there:
-                gone[path] = f"{found.name} {found.version}"
-    for path, owner in gone.items():
-        lost = lost_cuda if component_of(path.name) else lost_other
-        lost.append(f"{path.name} is gone from {owner}")
-    for code, headline, lost in (
-        ("cuda-lib-missing", "a CUDA library is missing from the environment", lost_cuda),
-        ("environment-changed", "the environment no longer matches the lock", lost_other),
+    in_cuda = [text for text, lacks_library in differences if lacks_library]
+    elsewhere = [text for text, lacks_library in differences if not lacks_library]
+    for code, headline, lines in (
+        ("cuda-lib-missing", "a CUDA library is missing from the environment", in_cuda),
+        ("environment-changed", "the environment no longer matches the lock", elsewhere),
     ):
-        if lost:
-            more = [f"and {len(lost) - 5} more"] if len(lost) > 5 else []
-            yield Finding(code, "error", "\n".join([headline, *lost[:5], *more]), repair)
+        if lines:
+            message = "\n".join([headline, *first_few(lines, 5)])
+            report.findings.append(Finding(code, "error", message, fix))
+    report.add("packages", "failed", (in_cuda or elsewhere)[0])
+    return False
+
+
+def _differences_from_lock(subject: Subject) -> Iterator[_Difference]:
+    if subject.target is None:
+        return
+    for locked in subject.target.packages:
+        name = locked.line_name
+        found = subject.environment.by_line_name.get(name)
+        if found is None:
+            text = f"{name} {locked.version} is locked, but not installed"
+            yield _Difference(text, lacks_cuda_library=bool(component_of_wheel(name)))
+        elif locked.source != "path" and _release(found.version) != _release(locked.version):
+            text = f"{name} {locked.version} is locked, but {found.version} is installed"
+            yield _Difference(text, lacks_cuda_library=False)
 
 
 def _release(version: str) -> str:
-    """Some wheels have a label such as +cu12torch2.7 in their file's name alone."""
+    """Drop the local label: some wheels have one such as +cu12torch2.7 in their name alone."""
     return canonicalize_version(version.partition("+")[0])
 
 
-CHECK = "installed files"
-
-
-def read_files(subject: Subject, machine: Target) -> Installation:
-    # The probes see neither of these places, so the audit must not.
-    variables = {**subject.runner.env, "PYTHONPATH": "", "PYTHONNOUSERSITE": "1"}
-    return Installation(find_environment(subject.runner.python, variables), machine)
+def _lost_files(subject: Subject, losses: Sequence[MissingFiles]) -> Iterator[_Difference]:
+    """Yield the `losses` of what cudalock installed, and any CUDA library that is gone."""
+    owners = {path: loss.name for loss in losses for path in loss.paths}
+    for loss in subject.environment.missing_files():
+        for path in loss.paths:
+            if is_shared_library(path) and component_of(os.path.basename(path)):
+                key = f"conda:{loss.name}" if loss.kind == "conda" else loss.name
+                owners[path] = str(subject.environment.by_line_name.get(key, loss.name))
+    for path, owner in owners.items():
+        name = os.path.basename(path)
+        yield _Difference(f"{name} is gone from {owner}", bool(component_of(name)))
 
 
 def check_files(subject: Subject, installation: Installation, report: Report) -> list[Finding]:
+    """Run doctor's examination of the installed files, and return its errors."""
     waived = _waived(subject.target) if subject.target else []
     faults = errors(examine_packages(installation, waived))
     if faults:
-        report.add(CHECK, "failed", faults[0].headline)
+        report.add("installed files", "failed", faults[0].headline)
     else:
-        report.add(CHECK, "passed", "their libraries and symbols resolve")
+        report.add("installed files", "passed", "their libraries and symbols resolve")
     return faults
 
 
@@ -194,11 +129,19 @@ def _waived(target: LockedTarget) -> list[str]:
 
     A lock leaves out a framework's CUDA plugin only on request, as for `jax[cpu]`.
     """
-    names, waived = [package.name for package in target.packages], list(target.trusted)
+    names = [package.name for package in target.packages]
+    on_cpu = [wheel.name for wheel in target.wheel_layer if lacks_plugin(wheel.evidence, names)]
+    return [*target.trusted, *on_cpu]
+
+
+def list_unprobed(target: LockedTarget, report: Report) -> None:
+    """Name the GPU packages that nothing here exercises, so that silence is not read as a pass."""
     for package in target.packages:
-        plugin = package.evidence.family.plugin if package.evidence.family else None
-        if package.conda or not plugin:
+        family = package.evidence.family
+        names = package.evidence.python_names
+        is_supporting = not names or (family and (family.component or family.role == "bindings"))
+        if package.evidence.kind != "gpu" or is_supporting:
             continue
-        if not any(re.fullmatch(plugin.format(major="[0-9]+"), name) for name in names):
-            waived.append(package.name)
-    return waived
+        has_probe = any(framework.comes_from(name) for framework in FRAMEWORKS for name in names)
+        if not has_probe and package.name not in report.loaded_packages:
+            report.add(package.name, "not-run", "cudalock has no probe for it")

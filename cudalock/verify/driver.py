@@ -17,12 +17,16 @@ from cudalock.verify.process import Runner, StepResult
 from cudalock.verify.report import Report
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
-START, KERNEL = "driver: start", "driver: kernel"
+START = "driver: start"
+KERNEL = "driver: kernel"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WorkingGpu:
+    """A GPU that has run a kernel."""
+
     ordinal: int
+    """Its number, in CUDA's order."""
     gpu: Gpu
     free_bytes: int
     peak_bytes_per_second: float | None
@@ -35,7 +39,7 @@ class WorkingGpu:
 
 
 def check_driver(host: Host, time_limit: float, report: Report) -> list[WorkingGpu]:
-    """Returns the GPUs that ran the kernel."""
+    """Start the driver and run a kernel on each GPU. Returns those on which it ran."""
     runner = Runner(python=Path(sys.executable), env=os.environ, time_limit=time_limit)
     start = _decisive(runner.run(["driver"], {}))
     if start.status != "passed":
@@ -57,7 +61,8 @@ def check_driver(host: Host, time_limit: float, report: Report) -> list[WorkingG
 
     working = []
     for fact in start.facts:
-        ordinal, gpu = fact["ordinal"], Gpu(fact["name"], Capability(*fact["capability"]))
+        ordinal = fact["ordinal"]
+        gpu = Gpu(fact["name"], Capability(*fact["capability"]))
         name = f"{KERNEL} on GPU {ordinal}" if len(start.facts) > 1 else KERNEL
         kernel = _decisive(runner.run(["kernel"], {"ordinal": ordinal}))
         if kernel.status != "passed":
@@ -78,12 +83,13 @@ def check_driver(host: Host, time_limit: float, report: Report) -> list[WorkingG
 
 
 def skip_driver(reason: str, report: Report) -> None:
+    """Report the driver's checks as not run."""
     for name in (START, KERNEL):
         report.add(name, "not-run", reason)
 
 
 def _decisive(results: list[StepResult]) -> StepResult:
-    """The step itself, unless the process then died."""
+    """Return the result of a probe's one step, unless the process then died."""
     return next((result for result in results if result.status == "failed"), results[0])
 
 
@@ -92,7 +98,7 @@ def _peak(host: Host, uuid: str | None) -> float | None:
 
     A MIG slice has an unstated part of its card's bandwidth, so it has no peak.
     """
-    device = next((each for each in host.devices if uuid and each.uuid == uuid), None)
+    device = next((device for device in host.devices if uuid and device.uuid == uuid), None)
     return device.peak_bytes_per_second if device and not device.mig else None
 
 

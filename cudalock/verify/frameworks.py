@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Framework:
+    """A package that has a probe."""
+
     module: str
     distributions: str
     """A regular expression for the normalised names of the packages that install it."""
@@ -25,15 +27,19 @@ class Framework:
     benchmarks: bool = False
 
     def comes_from(self, distribution: str) -> bool:
+        """Tell whether a package of this name installs it."""
         return re.fullmatch(self.distributions, distribution) is not None
 
 
+TORCH = Framework("torch", "torch", benchmarks=True)
+TRITON = Framework("triton", "triton|pytorch-triton", extends="torch")
+
 # The first that is present, of those that can, also runs the benchmark.
 FRAMEWORKS = (
-    Framework("torch", "torch", benchmarks=True),
+    TORCH,
     Framework("torchvision", "torchvision", extends="torch"),
     Framework("torchaudio", "torchaudio", extends="torch"),
-    Framework("triton", "triton|pytorch-triton", extends="torch"),
+    TRITON,
     Framework("bitsandbytes", "bitsandbytes", extends="torch"),
     Framework("cupy", "cupy(-cuda[0-9]+x?)?", benchmarks=True),
     Framework("jax", "jax|jax-cuda[0-9]+-(plugin|pjrt)", has_plugin=True, benchmarks=True),
@@ -55,7 +61,7 @@ KERNEL_CACHES = (
 
 
 def processes(present: Collection[Framework]) -> list[list[Framework]]:
-    """Each framework, followed by those that extend it."""
+    """Group frameworks by process: each one, followed by those that extend it."""
     groups: dict[str, list[Framework]] = {}
     for framework in FRAMEWORKS:
         if framework in present:

@@ -15,9 +15,10 @@ CHECK = "library origins"
 
 
 def check_origins(subject: Subject, loaded: Iterable[str], report: Report) -> list[Finding]:
+    """Report where the `loaded` CUDA libraries came from, and return what is wrong with that."""
     report.libraries = list(_classify(subject, loaded))
-    inside = [each for each in report.libraries if each.origin == "environment"]
-    outside = [Path(each.path) for each in report.libraries if each.origin == "outside"]
+    inside = [library for library in report.libraries if library.origin == "environment"]
+    outside = [Path(library.path) for library in report.libraries if library.origin == "outside"]
     findings = list(_findings(subject, outside))
     if outside:
         detail = f"{len(outside)} of {len(inside) + len(outside)} from outside the environment"
@@ -32,13 +33,14 @@ def check_origins(subject: Subject, loaded: Iterable[str], report: Report) -> li
 def _classify(subject: Subject, loaded: Iterable[str]) -> Iterator[LoadedLibrary]:
     # An installer may link a package's files into its cache; the kernel reports the far end.
     own = {os.path.realpath(path) for path in subject.cuda_libraries}
-    roots = [Path(os.path.realpath(folder)) for folder in subject.folders]
+    roots = [Path(os.path.realpath(folder)) for folder in subject.search_path]
     for path in sorted(set(loaded)):
         name = Path(path).name
         if is_driver_library(name):
             yield LoadedLibrary(path, "driver")
         elif component_of(name):
-            inside = path in own or any(Path(path).is_relative_to(root) for root in roots)
+            is_on_path = any(Path(path).is_relative_to(root) for root in roots)
+            inside = is_on_path or path in own or subject.environment.holds(path)
             yield LoadedLibrary(path, "environment" if inside else "outside")
 
 

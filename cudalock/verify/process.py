@@ -1,4 +1,4 @@
-"""Running probes in a child process that may crash or hang."""
+"""Running probes in child processes that may crash or hang, alone or side by side."""
 
 from __future__ import annotations
 
@@ -16,16 +16,18 @@ from typing import IO, Any, Literal, NamedTuple
 
 from cudalock.system import children
 from cudalock.verify.probes.steps import NOTHING
-from cudalock.verify.process import Runner, StepResult
 from cudalock.verify.report import Status
 
 LAUNCHER = Path(__file__).parent / "probes" / "launch.py"
 _POLL_SECONDS = 0.01
 _OUTPUT_BYTES = 2000
+_MOST_AT_ONCE = 8
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StepResult:
+    """How one step of a probe ended."""
+
     probe: str
     step: str
     status: Status
@@ -38,6 +40,7 @@ class StepResult:
 
     @property
     def name(self) -> str:
+        """The name of its check."""
         return f"{self.probe}: {self.step}"
 
 
@@ -60,7 +63,7 @@ class Runner:
         job: Mapping[str, Any],
         on_result: Callable[[StepResult], None] | None = None,
     ) -> list[StepResult]:
-        """One result for every step, whatever becomes of the process."""
+        """Run probes in one process, and return a result for every step, even if it dies."""
         results = []
         with tempfile.TemporaryDirectory(
             "", "cudalock-probe-", ignore_cleanup_errors=True
@@ -77,11 +80,8 @@ class Runner:
     def _results(self, first: str, job_file: Path) -> Generator[StepResult]:
         # -I hides the working folder, PYTHONPATH and the user's site-packages, any of which could
         # stand in for a missing package. Unlike -S, it leaves the environment's .pth hooks on.
-        command = [
-            str(self.python.absolute()),
-            "-I" if self.write_bytecode else "-IB",
-            str(LAUNCHER),
-        ]
+        flags = "-I" if self.write_bytecode else "-IB"
+        command = [str(self.python.absolute()), flags, str(LAUNCHER)]
         events = job_file.with_name("events.jsonl")
         events.touch()
         log = job_file.with_name("output.txt")
@@ -169,9 +169,6 @@ def _last_lines(log: Path) -> str:
     return "\n".join(tail.decode(errors="replace").strip().splitlines()[-4:])
 
 
-_MOST_AT_ONCE = 8
-
-
 class _Started(NamedTuple):
     results: Future[list[StepResult]]
     has_benchmark: bool
@@ -179,6 +176,8 @@ class _Started(NamedTuple):
 
 
 class Batch:
+    """Probe processes that run side by side, and whose results are taken later."""
+
     def __init__(self) -> None:
         self._pool = ThreadPoolExecutor(_MOST_AT_ONCE)
         self._stop = threading.Event()
@@ -194,12 +193,13 @@ class Batch:
 
     @property
     def is_used(self) -> bool:
+        """Whether any process was started."""
         return bool(self._started)
 
     def start(
         self, runner: Runner, probes: Sequence[str], job: Mapping[str, Any], scratch: Path
     ) -> None:
-        """A benchmark in the job waits until `finish` has seen the other work on the GPU end."""
+        """Start a process. Its benchmark waits until `finish` has seen the others' work end."""
         self._go = scratch / "go"
         job = {**job, "wait_for": str(self._go)}
         results = self._pool.submit(replace(runner, stop=self._stop).run, probes, job)
@@ -210,17 +210,22 @@ class Batch:
         )
 
     def finish(self) -> None:
-        rivals = (e for e in self._started.values() if e.uses_gpu_much and not e.has_benchmark)
-        wait([each.results for each in rivals])
+        """Wait for the work that would disturb the benchmark, and then for the rest."""
+        processes = self._started.values()
+        rivals = [other for other in processes if other.uses_gpu_much and not other.has_benchmark]
+        wait([rival.results for rival in rivals])
         if self._go:
             self._go.touch()
-        wait([each.results for each in self._started.values()])
+        wait([process.results for process in processes])
 
     def results(self, probes: Sequence[str], job: Mapping[str, Any]) -> list[StepResult] | None:
-        """None where the probes have to run alone: a GPU may take only one process at a time."""
+        """Return the results of probes that were started, or None if they have to run alone.
+
+        That is so after a failure too, since a GPU may take only one process at a time.
+        """
         started = self._started.get(tuple(probes))
         if started is None or started.has_benchmark != bool(job.get("benchmark")):
             return None
         results = started.results.result()
-        has_failed = any(each.status == "failed" and each.death != "timeout" for each in results)
+        has_failed = any(step.status == "failed" and step.death != "timeout" for step in results)
         return None if has_failed else results

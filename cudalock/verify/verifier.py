@@ -31,7 +31,6 @@ from cudalock.verify.contents import (
     check_fit,
     check_packages,
     list_unprobed,
-    read_files,
 )
 from cudalock.verify.driver import WorkingGpu, check_driver, skip_driver
 from cudalock.verify.failures import root_causes
@@ -48,6 +47,8 @@ DEFAULT_TIME_LIMIT = 180.0
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class VerifyOptions:
+    """How to verify. `on_check` hears of each check as it ends."""
+
     no_gpu: bool = False
     """Leave the GPUs alone, and do not hold that against the environment."""
     time_limit: float = DEFAULT_TIME_LIMIT
@@ -84,11 +85,11 @@ def verify_lock(
             if report.count("failed"):
                 error.findings = (*errors(report.findings), *error.findings)
             raise
-        gpus = list(dict.fromkeys(each.gpu for each in machine.gpus))
+        gpus = list(dict.fromkeys(working.gpu for working in machine.gpus))
         check_fit(target, gpus, machine.host.driver, report)
         generation = installed.generation
         runner = _runner(generation.python, generation.root, options, write_bytecode=True)
-        if installation := _check_environment(generation.root, target, runner, machine, report):
+        if installation := _check_environment(target, runner, machine, report):
             flags = replace(options.install.places or Options(), offline=options.install.offline)
             imports = ImportRun(
                 target=target,
@@ -98,7 +99,8 @@ def verify_lock(
                 has_gpu=bool(machine.gpus),
                 flags=flags,
             )
-            is_damaged = any(c.name == "packages" and c.status == "failed" for c in report.checks)
+            failed = [check.name for check in report.checks if check.status == "failed"]
+            is_damaged = "packages" in failed
             report.findings = root_causes(report.findings, is_damaged, imports.check(report))
     list_unprobed(target, report)
     said = {finding.code for finding in report.findings} | {"no-gpu"}
@@ -122,7 +124,7 @@ def verify_prefix(prefix: Path, options: VerifyOptions) -> Report:
         if is_cudalocks and (lease := take_lease(str(prefix))):
             stack.callback(lease.release)
         runner = _runner(Path(python), prefix, options, write_bytecode=False)
-        _check_environment(prefix, None, runner, machine, report)
+        _check_environment(None, runner, machine, report)
     return _conclude(report, machine)
 
 
@@ -145,43 +147,45 @@ def _runner(python: Path, prefix: Path, options: VerifyOptions, *, write_bytecod
 
 
 def _check_environment(
-    prefix: Path, target: LockedTarget | None, runner: Runner, machine: _Machine, report: Report
+    target: LockedTarget | None, runner: Runner, machine: _Machine, report: Report
 ) -> Installation | None:
-    """Returns the installed files, unless its Python does not start."""
-    subject = read_subject(prefix, target, runner, report)
+    """Check the files and run the probes. Returns what is installed, if its Python starts."""
+    subject = read_subject(target, runner, report)
     if subject is None:
         return None
     whole = check_packages(subject, report)
-    # With no lock, hidden or unusable GPUs still tell what the environment is meant for.
-    unused = () if machine.gpus else machine.host.gpus
-    meant_for = target.solved_for.gpus if target else unused
-    here = machine.host.as_target(PythonVersion(*sys.version_info[:2]))
+    if target:
+        meant_for = target.solved_for
+        named_gpus = meant_for.gpus
+    else:
+        meant_for = machine.host.as_target(PythonVersion(*sys.version_info[:2]))
+        # With no lock, hidden or unusable GPUs still tell what the environment is meant for.
+        named_gpus = () if machine.gpus else machine.host.gpus
     runs: list[Workloads] = []
     devices: Sequence[WorkingGpu | None] = machine.gpus
-    for gpu in devices or [None]:
+    for device in devices or [None]:
+        gpus = [device.gpu, *named_gpus] if device else named_gpus
         with tempfile.TemporaryDirectory(prefix="cudalock-kernels-") as scratch:
-            gpus = [*([gpu.gpu] if gpu else []), *meant_for]
             run = Workloads(
                 subject=subject,
                 report=report,
                 scratch=Path(scratch),
-                gpu=gpu,
+                gpu=device,
                 no_gpu=machine.no_gpu,
                 wants_gpu=bool(gpus),
-                capabilities=sorted({each.capability for each in gpus}),
-                is_first=not any(gpu and run.gpu and run.gpu.gpu == gpu.gpu for run in runs),
-                suffix=f" on GPU {gpu.ordinal}" if gpu and len(machine.gpus) > 1 else "",
+                capabilities=sorted({gpu.capability for gpu in gpus}),
+                is_first=not any(device and run.gpu and run.gpu.gpu == device.gpu for run in runs),
+                suffix=f" on GPU {device.ordinal}" if device and len(devices) > 1 else "",
             )
             with run.started():
-                if not runs:
-                    installation = read_files(subject, target.solved_for if target else here)
+                if not runs:  # the files are examined while the first probes start
+                    installation = Installation(subject.environment, meant_for)
                     faults = check_files(subject, installation, report)
                 run.run(installation)
             runs.append(run)
     # A library from the wrong place explains the errors that it causes, so it comes first.
-    symptoms = faults + check_origins(
-        subject, [path for run in runs for path in run.loaded], report
-    )
+    loaded = [path for run in runs for path in run.loaded]
+    symptoms = faults + check_origins(subject, loaded, report)
     symptoms += [finding for run in runs for finding in run.symptoms]
     if len(machine.gpus) > 1:
         symptoms += check_all_reduce(subject, machine.gpus, report)
@@ -193,7 +197,7 @@ def _check_environment(
 def _conclude(report: Report, machine: _Machine) -> Report:
     if report.unproven and machine.gpus and not report.count("failed"):
         message = "the GPU works, but the environment has no framework that cudalock can run on it"
-        known = ", ".join(each.module for each in FRAMEWORKS if not each.extends)
+        known = ", ".join(framework.module for framework in FRAMEWORKS if not framework.extends)
         report.findings.append(
             Finding("no-framework", "error", f"{message}\nit has probes for {known}")
         )

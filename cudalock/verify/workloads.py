@@ -1,4 +1,4 @@
-"""Running the frameworks' probes: each alone, then all in one process."""
+"""Running the frameworks' probes: each alone, all in one process, and across the GPUs."""
 
 from __future__ import annotations
 
@@ -14,13 +14,15 @@ from cudalock.cuda.values import Capability
 from cudalock.doctor.installation import Installation
 from cudalock.verify.driver import VISIBLE, WorkingGpu
 from cudalock.verify.failures import UNRECOGNISED, diagnose, needs_driver
-from cudalock.verify.frameworks import KERNEL_CACHES, Framework, processes
-from cudalock.verify.kernels import load_kernels
+from cudalock.verify.frameworks import KERNEL_CACHES, TORCH, TRITON, Framework, processes
+from cudalock.verify.kernels import KernelCheck, load_kernels
 from cudalock.verify.probes.steps import NOTHING
 from cudalock.verify.process import Batch, Runner, StepResult
 from cudalock.verify.report import Benchmark, Report
 from cudalock.verify.subject import Subject, triton_obstacle
 
+# A guess, well below the 85% of a healthy H200. Readings from more cards would refine it.
+LOW_SHARE_OF_PEAK = 0.5
 _ROOM_FOR_ALL = 8 << 30
 _COMPILING = 5  # times the limit for a check: torch's headers take minutes on a slow machine
 
@@ -39,9 +41,12 @@ class Workloads:
     is_first: bool = True
     """Of its kind. On the others, checks of the software alone are not repeated."""
     suffix: str = ""
+    """Tells its checks from those on the other GPUs."""
     symptoms: list[Finding] = field(default_factory=list)
     loaded: list[str] = field(default_factory=list)
-    _causes: set[tuple[str, str]] = field(default_factory=set)
+    """The shared libraries that the probes loaded."""
+    _codes: dict[str, set[str]] = field(default_factory=dict)
+    """Those of the findings so far, by who failed."""
     _batch: Batch = field(default_factory=Batch)
 
     @contextlib.contextmanager
@@ -53,117 +58,128 @@ class Workloads:
                     self._batch.start(self._runner(probes), probes, job, self.scratch)
             yield
 
+    def run(self, installation: Installation) -> None:
+        """Run all the checks, or take their results if they were started, and report them."""
+        # No other work may disturb the benchmark, which waits for this.
+        kernel_checks = self._load_kernels(installation)
+        self._batch.finish()
+        # A GPU may take only one process at a time.
+        if self._batch.is_used and any(found.check.status == "failed" for found in kernel_checks):
+            kernel_checks = self._load_kernels(installation)
+        self._run_frameworks()
+        for package, check, finding, is_library in kernel_checks:
+            self.report.add(check.name + self.suffix, check.status, check.detail)
+            self.report.loaded_packages.add(package)
+            if check.status == "passed" and not is_library:
+                self.report.used_gpu = True
+            if finding:
+                self.symptoms.append(finding)
+
+    def _load_kernels(self, installation: Installation) -> list[KernelCheck]:
+        if self.gpu and self.is_first:
+            return list(load_kernels(self.subject, installation, self.gpu))
+        return []
+
     def _independent(self) -> Iterator[tuple[list[str], dict[str, Any]]]:
+        """Yield the probes and the job of each process that needs no other's result."""
         groups = processes(self.subject.frameworks)
-        first = next((group for group in groups if self._needs_benchmark(group)), None)
+        measured = next((group for group in groups if self._needs_benchmark(group)), None)
         for group in groups:
-            yield _modules(group), {**self._job(group), "benchmark": group is first}
-        if self.is_first and len(sharing := self._sharing(groups)) > 1:
-            frameworks = [each for group in sharing for each in group]
-            yield _modules(frameworks), self._job(frameworks)
+            yield _modules(group), {**self._job(group), "benchmark": group is measured}
+        if together := self._in_one_process():
+            yield _modules(together), self._job(together)
         if self._has_inductor():
             yield ["inductor"], self._job([])
 
-    def run(self, installation: Installation) -> None:
-        # No other work may disturb the benchmark, which waits for this.
-        loadings = (
-            list(load_kernels(self.subject, installation, self.gpu))
-            if self.gpu and self.is_first
-            else []
-        )
-        self._batch.finish()
-        if (
-            any(each.check.status == "failed" for each in loadings)
-            and self.gpu
-            and self._batch.is_used
-        ):
-            loadings = list(load_kernels(self.subject, installation, self.gpu))
-        self._run_frameworks()
-        for loading in loadings:
-            self.report.add(
-                loading.check.name + self.suffix, loading.check.status, loading.check.detail
-            )
-            self.report.used_gpu |= loading.check.status == "passed" and not loading.is_library
-            self.symptoms += filter(None, [loading.finding])
-
     def _run_frameworks(self) -> None:
-        groups = processes(self.subject.frameworks)
         alone = []
-        for group in groups:
+        for group in processes(self.subject.frameworks):
             job = {**self._job(group), "benchmark": self._needs_benchmark(group)}
-            record = partial(self._record, job["device"] == "cuda")
-            alone += self._launch(_modules(group), job, record)
+            alone += self._check(_modules(group), job, on_gpu=job["device"] == "cuda")
         if self._has_inductor():
-            if any(each.status == "failed" for each in alone if each.probe in ("torch", "triton")):
-                self.report.add(
-                    f"inductor: torch.compile{self.suffix}", "not-run", "needs torch and Triton"
-                )
+            failed = {result.probe for result in alone if result.status == "failed"}
+            if failed & {TORCH.module, TRITON.module}:
+                name = f"inductor: torch.compile{self.suffix}"
+                self.report.add(name, "not-run", "needs torch and Triton")
             else:
-                self._launch(["inductor"], self._job([]), partial(self._record, True))
+                self._check(["inductor"], self._job([]), on_gpu=True)
         if not self.is_first:
             return
         # NVRTC needs no driver, even where the framework that would load it does.
         tried = any(result.step == "NVRTC" and result.status != "not-run" for result in alone)
         if not tried and any("nvrtc" in path.name for path in self.subject.cuda_libraries):
-            self._launch(["nvrtc"], self._job([]), partial(self._record, False))
+            self._check(["nvrtc"], self._job([]), on_gpu=False)
         if self.subject.target and self.subject.target.toolchain:
             job = self._job([])
-            record = partial(self._record, job["device"] == "cuda")
-            self._launch(["extension"], job, record)
-        if len(sharing := self._sharing(groups)) > 1:
-            self._together([each for group in sharing for each in group], alone)
+            self._check(["extension"], job, on_gpu=job["device"] == "cuda")
+        if together := self._in_one_process():
+            self._check_together(together, alone)
 
-    def _sharing(self, groups: list[list[Framework]]) -> list[list[Framework]]:
-        """Those that are to work in one process."""
-        return [group for group in groups if not self._is_for_cpu(group)] or groups
+    def _in_one_process(self) -> list[Framework]:
+        """Return the frameworks that are also to work in one process, if there are several."""
+        groups = processes(self.subject.frameworks)
+        sharing = [group for group in groups if not self._is_for_cpu(group)] or groups
+        if self.is_first and len(sharing) > 1:
+            return [framework for group in sharing for framework in group]
+        return []
 
     def _has_inductor(self) -> bool:
-        torch = [each for each in self.subject.frameworks if each.module in ("torch", "triton")]
-        return bool(self.gpu and self.is_first and len(torch) == 2 and not self._is_for_cpu(torch))
+        has_both = TORCH in self.subject.frameworks and TRITON in self.subject.frameworks
+        return bool(self.gpu and self.is_first and has_both and not self._is_for_cpu([TORCH]))
 
     def _is_for_cpu(self, group: Sequence[Framework]) -> bool:
         """Was it chosen for the CPU? The audit judges whether a lock's choice was asked for."""
-        target, installed = self.subject.target, self.subject.installed
+        target = self.subject.target
         if target and not target.solved_for.gpus:
             return True
         if not group:
             return False
         leader = group[0]
+        installed = self.subject.names
         if leader.cpu_name in installed and not any(map(leader.comes_from, installed)):
             return True
-        packages = target.packages if target else ()
-        kinds = {
-            p.evidence.kind
-            for p in packages
-            if any(map(leader.comes_from, p.evidence.python_names))
-        }
+        if target is None:
+            return False
+        builds = (package.evidence for package in target.packages)
+        kinds = {build.kind for build in builds if any(map(leader.comes_from, build.python_names))}
         return "cpu" in kinds or (leader.has_plugin and bool(kinds) and "gpu" not in kinds)
 
     def _needs_benchmark(self, group: Sequence[Framework]) -> bool:
-        listed = any(c.name.endswith(f": bandwidth{self.suffix}") for c in self.report.checks)
-        return group[0].benchmarks and not listed and not self._is_for_cpu(group)
+        names = (check.name for check in self.report.checks)
+        is_listed = any(name.endswith(f": bandwidth{self.suffix}") for name in names)
+        return group[0].benchmarks and not is_listed and not self._is_for_cpu(group)
 
     def _job(self, group: Sequence[Framework]) -> dict[str, Any]:
-        for_cpu = self._is_for_cpu(group)
-        gpu = "cuda" if self.gpu else None
-        obstacle = triton_obstacle(self.subject, self.gpu.gpu) if self.gpu else None
-        return {
-            "device": "cpu" if for_cpu else gpu,
-            "excuses": dict.fromkeys(("triton", "inductor"), obstacle),
-            "no_gpu": "locked for the CPU" if for_cpu else self.no_gpu,
-            "wants_gpu": self.wants_gpu and not for_cpu,
+        """Return what the probes of a group are told; `probes/steps.py` has the fields."""
+        job: dict[str, Any] = {
+            "device": None,
+            "excuses": dict.fromkeys(("triton", "inductor")),
+            "no_gpu": self.no_gpu,
+            "wants_gpu": self.wants_gpu,
             "capabilities": self.capabilities,
-            "free_bytes": self.gpu.free_bytes if self.gpu else 0,
+            "free_bytes": 0,
             "libraries": [str(path) for path in self.subject.cuda_libraries],
         }
+        if self.gpu:
+            excuses = dict.fromkeys(job["excuses"], triton_obstacle(self.subject, self.gpu.gpu))
+            job.update(device="cuda", excuses=excuses, free_bytes=self.gpu.free_bytes)
+        if self._is_for_cpu(group):
+            job.update(device="cpu", no_gpu="locked for the CPU", wants_gpu=False)
+        return job
 
-    def _launch(
+    def _check(
+        self, probes: Sequence[str], job: dict[str, Any], *, on_gpu: bool
+    ) -> list[StepResult]:
+        """Run some probes, and report each step as it ends."""
+        return self._results(probes, job, partial(self._record, on_gpu))
+
+    def _results(
         self,
         probes: Sequence[str],
         job: dict[str, Any],
         on_result: Callable[[StepResult], None] | None = None,
     ) -> list[StepResult]:
-        """The results of the process that was started for these probes, else of a new one."""
+        """Return the results of the process that was started for these probes, or of a new one."""
         results = self._batch.results(probes, job)
         if results is None:
             results = self._runner(probes).run(probes, job, on_result)
@@ -174,13 +190,12 @@ class Workloads:
         return [self._excused(result) for result in results]
 
     def _runner(self, probes: Sequence[str]) -> Runner:
+        runner = self.subject.runner
         # With the user's kernel caches, a broken compiler would go unnoticed.
-        caches = {name: str(self.scratch) for name in KERNEL_CACHES}
-        env = {**self.subject.runner.env, **caches, VISIBLE: self.gpu.selector if self.gpu else ""}
+        caches = dict.fromkeys(KERNEL_CACHES, str(self.scratch))
+        env = {**runner.env, **caches, VISIBLE: self.gpu.selector if self.gpu else ""}
         patience = _COMPILING if "extension" in probes else 1
-        return replace(
-            self.subject.runner, env=env, time_limit=self.subject.runner.time_limit * patience
-        )
+        return replace(runner, env=env, time_limit=runner.time_limit * patience)
 
     def _excused(self, result: StepResult) -> StepResult:
         if not self.gpu and needs_driver(result):
@@ -197,26 +212,28 @@ class Workloads:
             record_benchmarks(result, self.gpu, self.report)
 
     def _blame(self, result: StepResult, who: str) -> None:
-        """One finding for each cause. After a CUDA error, the rest of a process fails likewise."""
+        """Keep one finding for each cause: after a CUDA error, the rest of a process fails too."""
         finding = diagnose(result, who)
-        repeated = finding.code == UNRECOGNISED and any(who == each for each, _ in self._causes)
-        if not repeated and (who, finding.code) not in self._causes:
-            self._causes.add((who, finding.code))
-            self.symptoms.append(finding)
+        codes = self._codes.setdefault(who, set())
+        if finding.code in codes or (codes and finding.code == UNRECOGNISED):
+            return
+        codes.add(finding.code)
+        self.symptoms.append(finding)
 
-    def _together(self, frameworks: Sequence[Framework], alone: Sequence[StepResult]) -> None:
+    def _check_together(self, frameworks: Sequence[Framework], alone: Sequence[StepResult]) -> None:
         """Run the frameworks' checks again, in one process.
 
         Frameworks that each work can still clash over the libraries that they share.
         """
-        loading, work = (f"together: {part}{self.suffix}" for part in ("loading", "work"))
+        loading = f"together: loading{self.suffix}"
+        work = f"together: work{self.suffix}"
         for result in alone:
             if result.status == "failed" or (result.step == "import" and result.status != "passed"):
                 self.report.add(loading, "not-run", f"needs {result.name}")
                 self.report.add(work, "not-run", f"needs {result.name}")
                 return
         modules = _modules(frameworks)
-        results = self._launch(modules, self._job(frameworks))
+        results = self._results(modules, self._job(frameworks))
         failure = next((result for result in results if result.status == "failed"), None)
         if failure:
             others = " and ".join(module for module in modules if module != failure.probe)
@@ -226,23 +243,22 @@ class Workloads:
             passed = sum(result.status == "passed" for result in part)
             if failure and failure in part:
                 self.report.add(name, "failed", f"{failure.name}: {failure.detail}")
-            elif failure or not passed:
-                reason = f"needs {failure.name}" if failure else part[0].detail
-                self.report.add(name, "not-run", reason)
+            elif failure:
+                self.report.add(name, "not-run", f"needs {failure.name}")
+            elif not passed:
+                self.report.add(name, "not-run", part[0].detail)
+            elif on_device:
+                self.report.add(name, "passed", f"{passed} checks again, in one process")
             else:
-                again = f"{passed} checks again, in one process"
-                self.report.add(name, "passed", again if on_device else ", ".join(modules))
+                self.report.add(name, "passed", ", ".join(modules))
 
 
 def _modules(frameworks: Sequence[Framework]) -> list[str]:
-    return [each.module for each in frameworks]
-
-
-# A guess, well below the 85% of a healthy H200. Readings from more cards would refine it.
-LOW_SHARE_OF_PEAK = 0.5
+    return [framework.module for framework in frameworks]
 
 
 def record_benchmarks(result: StepResult, gpu: WorkingGpu, report: Report) -> None:
+    """Add a step's measurements to the report, and warn of a GPU far below its peak."""
     for fact in result.facts:
         peak = gpu.peak_bytes_per_second if fact["unit"] == "GB/s" else None
         benchmark = Benchmark(
@@ -266,10 +282,11 @@ def record_benchmarks(result: StepResult, gpu: WorkingGpu, report: Report) -> No
 def check_all_reduce(
     subject: Subject, gpus: Sequence[WorkingGpu], report: Report
 ) -> Iterator[Finding]:
-    if any("MIG" in each.gpu.name or each.selector.startswith("MIG-") for each in gpus):
+    """Check that the GPUs can work together through NCCL, and yield why they cannot."""
+    if any("MIG" in gpu.gpu.name or gpu.selector.startswith("MIG-") for gpu in gpus):
         report.add("nccl: all-reduce", "not-run", "NCCL does not span MIG slices")
         return
-    env = {**subject.runner.env, VISIBLE: ",".join(each.selector for each in gpus)}
+    env = {**subject.runner.env, VISIBLE: ",".join(gpu.selector for gpu in gpus)}
     job = {"device": "cuda", "libraries": [str(path) for path in subject.cuda_libraries]}
     for result in replace(subject.runner, env=env).run(["nccl"], job):
         report.add(result.name, result.status, result.detail)

@@ -1,7 +1,7 @@
 import pytest
 from packaging.version import Version
 
-from cudalock.cuda.audit import audit
+from cudalock.cuda.audit import audit, findings_of
 from cudalock.cuda.evidence import Evidence
 from cudalock.cuda.fit import fit
 from cudalock.cuda.gpus import parse_gpu
@@ -103,11 +103,12 @@ def test_a_gpu_newer_than_the_tables_is_never_simply_passed():
 
 def test_audit_finds_what_is_missing_or_doubled():
     h100, user = target("H100"), build(sass="90", needs=["libcublas.so.12"])
-    assert [each.code for each in audit([user], h100)] == ["cuda-lib-missing"]
+    assert [each.code for each in findings_of(audit([user], h100))] == ["cuda-lib-missing"]
     assert audit([user, build("nvidia-cublas-cu12")], h100) == []
     path = "nvidia/cudnn/lib/libcudnn.so.9"
     both = [build(f"nvidia-cudnn-cu{n}", str(n), "90", paths={path: n}) for n in (12, 13)]
-    assert [each.code for each in audit(both, h100)] == ["cuda-build-mismatch", "package-clobber"]
+    findings = findings_of(audit(both, h100))
+    assert [finding.code for finding in findings] == ["cuda-build-mismatch", "package-clobber"]
 
 
 @pytest.mark.parametrize(

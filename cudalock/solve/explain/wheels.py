@@ -8,12 +8,13 @@ from dataclasses import replace
 from packaging.version import Version
 
 from cudalock.core.findings import Finding, errors
+from cudalock.cuda.audit import Violation
 from cudalock.cuda.families import family_of
 from cudalock.cuda.fit import fit
 from cudalock.evidence.distribution import Distribution
 from cudalock.imports.table import likely_meant
 from cudalock.request.model import Wanted
-from cudalock.solve.audit import Flaw, fatal_flaws
+from cudalock.solve.audit import fatal_flaws
 from cudalock.solve.explain.diagnosis import Diagnosis
 from cudalock.solve.explain.held_back import blocking_need
 from cudalock.solve.problem import Strictness
@@ -114,13 +115,13 @@ def _pinned_framework(candidates: Candidates, file: Distribution, code: str) -> 
                 yield f"{describe_need(file, need)}; {misfits[-1].headline}"
 
 
-def _blames_an_alias(solution: Solution, flaw: Flaw) -> bool:
+def _blames_an_alias(solution: Solution, flaw: Violation) -> bool:
     """`cudnn` on the wrong line clashes with torch's, but the user chose no line."""
     aliased = any(need.wanted and need.wanted.name != need.name for need in solution.roots)
     return aliased and flaw.finding.code in ("cuda-build-mismatch", "package-clobber")
 
 
-def _explain_flaw(session: Session, solution: Solution, flaw: Flaw) -> Diagnosis:
+def _explain_flaw(session: Session, solution: Solution, flaw: Violation) -> Diagnosis:
     candidates, paths = session.candidates_of(solution), []
     for name in flaw.packages:
         narrowest = min(solution.edges[name], key=lambda edge: _room(candidates, edge.need))
