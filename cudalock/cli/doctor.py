@@ -1,4 +1,4 @@
-"""`cudalock doctor`."""
+"""`cudalock doctor`, and what it says besides its findings."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ from cudalock.doctor.input_file import input_text
 from cudalock.files.storage import write_text
 from cudalock.installed.packages import Package
 
+_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES")
+
 
 @click.command("doctor")
 @click.argument("file", required=False, type=PATH, metavar="[FILE.so]")
@@ -45,17 +47,18 @@ def command(file: Path | None, write: Path | None, style: str, **given: Any) -> 
     if write and os.path.lexists(write):
         raise bad_input(f"{write} exists, and is not replaced", "move it, or name another file")
     if file and file.is_dir() and not given["prefix"]:
-        file, given["prefix"] = None, file
+        given["prefix"] = file
+        file = None
     examination = examination_of(given, file)
     findings = examination.findings
     if write:
         write_text(write, input_text(examination))
     if given["as_json"]:
-        print_json(findings, **facts_json(examination))
+        print_json(findings, **_facts_json(examination))
     elif style == "markdown":
-        click.echo(markdown(examination), nl=False)
+        click.echo(_markdown(examination), nl=False)
     else:
-        print_rows(rows(examination))
+        print_rows(_rows(examination))
         print_findings(findings)
         if not errors(findings):
             click.echo("No error was found in the files. `cudalock verify` also runs kernels.")
@@ -64,35 +67,33 @@ def command(file: Path | None, write: Path | None, style: str, **given: Any) -> 
     return Refused.exit_status if errors(findings) else 0
 
 
-_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES")
-
-
-def rows(examination: Examination) -> Iterator[tuple[str, str]]:
-    installation = examination.installation
-    environment, target = installation.environment, installation.target
-    count = len(installation.packages)
+def _rows(examination: Examination) -> Iterator[tuple[str, str]]:
+    """Yield the facts that stand above the findings, each with its label."""
+    environment = examination.installation.environment
+    target = examination.installation.target
+    count = len(environment.packages)
     yield "Prefix", f"{environment.prefix}: Python {environment.version}, {count} packages"
-    gpus = f"{', '.join(map(str, target.gpus))}, {target.driver}"
-    yield "GPU", gpus if target.gpus else "none"
-    yield (
-        "System",
-        f"{target.platform}, glibc {target.glibc}"
-        if is_linux(target.platform)
-        else target.platform,
-    )
-    leading = (
-        p
-        for p in _gpu_packages(examination)
-        if not p.family or p.family.role in ("framework", "companion")
-    )
-    if stack := ", ".join(map(_described, leading)):
-        yield "Stack", stack
+    if target.gpus:
+        yield "GPU", f"{', '.join(map(str, target.gpus))}, {target.driver}"
+    else:
+        yield "GPU", "none"
+    if is_linux(target.platform):
+        yield "System", f"{target.platform}, glibc {target.glibc}"
+    else:
+        yield "System", target.platform
+    stack = [
+        _described(package)
+        for package in _gpu_packages(examination)
+        if not package.family or package.family.role in ("framework", "companion")
+    ]
+    if stack:
+        yield "Stack", ", ".join(stack)
     for nvcc in examination.compilers:
         taken = f"; builds take this one, through {nvcc.route}" if nvcc.route else ""
         yield "nvcc", f"{nvcc.cuda or 'none'} in {nvcc.path.parent}{taken}"
 
 
-def facts_json(examination: Examination) -> dict[str, Any]:
+def _facts_json(examination: Examination) -> dict[str, Any]:
     environment = examination.installation.environment
     return {
         "prefix": str(environment.prefix),
@@ -102,37 +103,39 @@ def facts_json(examination: Examination) -> dict[str, Any]:
             for p in _gpu_packages(examination)
         ],
         "compilers": [
-            {"path": str(each.path), "cuda": each.cuda and str(each.cuda), "used": bool(each.route)}
-            for each in examination.compilers
+            {"path": str(nvcc.path), "cuda": nvcc.cuda and str(nvcc.cuda), "used": bool(nvcc.route)}
+            for nvcc in examination.compilers
         ],
     }
 
 
-def markdown(examination: Examination) -> str:
+def _markdown(examination: Examination) -> str:
+    """Return the whole examination for a bug report, with nothing private in it."""
     environment = examination.installation.environment
-    facts = [f"{label}: {value}" for label, value in rows(examination)]
-    facts += [f"{n}={environment.variables[n]}" for n in _VARIABLES if n in environment.variables]
+    facts = [f"{label}: {value}" for label, value in _rows(examination)]
+    variables = environment.variables
+    facts += [f"{name}={variables[name]}" for name in _VARIABLES if name in variables]
     parts = ["## cudalock doctor", _block(facts)]
     for finding in examination.findings:
         fixes = [f"fix: {fix}" for fix in finding.fix.splitlines()]
         parts += [f"### {finding.severity}: {finding.code}", _block([finding.message, *fixes])]
-    parts += [
-        "### GPU packages",
-        _block(list(map(_described, _gpu_packages(examination))) or ["none"]),
-    ]
+    packages = [_described(package) for package in _gpu_packages(examination)]
+    parts += ["### GPU packages", _block(packages or ["none"])]
     return _anonymous("\n\n".join(parts) + "\n", environment.prefix)
 
 
 def _gpu_packages(examination: Examination) -> list[Package]:
+    packages = examination.installation.packages
     return [
-        p for p in examination.installation.packages if p.uses_gpu and p.evidence.kind != "plain"
+        package for package in packages if package.uses_gpu and package.evidence.kind != "plain"
     ]
 
 
 def _described(package: Package) -> str:
     build = package.evidence
-    kind = "CPU" if build.kind == "cpu" else build.cuda and f"CUDA {build.cuda}"
-    return f"{package} ({kind})" if kind else str(package)
+    if build.kind == "cpu":
+        return f"{package} (CPU)"
+    return f"{package} (CUDA {build.cuda})" if build.cuda else str(package)
 
 
 def _block(lines: list[str]) -> str:
@@ -141,6 +144,7 @@ def _block(lines: list[str]) -> str:
 
 
 def _anonymous(text: str, root: Path) -> str:
+    """Hide secrets, the prefix, and the names of the user and the machine."""
     text = redact(text)
     home = Path(os.path.expanduser("~"))  # which stays "~" if there is none
     for folder, name in ((root, "$PREFIX"), (home, "~")):

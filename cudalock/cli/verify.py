@@ -1,4 +1,4 @@
-"""`cudalock verify`."""
+"""`cudalock verify`, and the printing of what it finds within 80 columns."""
 
 from __future__ import annotations
 
@@ -38,6 +38,10 @@ from cudalock.lock.model import Lock
 from cudalock.lock.parts import Selection
 from cudalock.verify.report import Benchmark, Check, Report
 from cudalock.verify.verifier import DEFAULT_TIME_LIMIT, VerifyOptions, verify_lock, verify_prefix
+
+_WIDTH = 80
+_BAR = 30
+_COLOURS = {"passed": "green", "failed": "red", "not-run": "yellow"}
 
 
 @click.command("verify")
@@ -82,13 +86,15 @@ def command(
         no_gpu=no_gpu,
         time_limit=timeout,
         install=install_options(force=force, offline=offline, isolated=isolated),
-        on_check=None if as_json else print_check,
+        on_check=None if as_json else _print_check,
     )
     is_foreign = prefix and not (lock_path or target_name or _is_for_default_lock(prefix))
     if slurm := options_of(given, minutes=10):
         if no_gpu:
             raise bad_input("--slurm verifies on GPUs, so it does not go with --no-gpu")
-        arguments = [f"--timeout={timeout}", *(["--force"] if force else [])]
+        arguments = [f"--timeout={timeout}"]
+        if force:
+            arguments.append("--force")
         if prefix and is_foreign:
             return verify_nodes(slurm, [*arguments, f"--prefix={prefix.absolute()}"], as_json)
         where = _installed_for_nodes(lock_at(lock_path), target_name, selection, prefix, options)
@@ -106,7 +112,7 @@ def command(
     if as_json:
         print_json(report.findings, prefix=str(prefix.absolute()), **report.to_dict())
     else:
-        print_conclusion(report, time.monotonic() - started)
+        _print_conclusion(report, time.monotonic() - started)
     return report.exit_status
 
 
@@ -117,9 +123,12 @@ def _installed_for_nodes(
     prefix: Path | None,
     options: VerifyOptions,
 ) -> list[str]:
-    """Install here, where the network is; this machine's own GPUs do not count."""
+    """Install here, where the network is, and return the flags that name it to the nodes.
+
+    This machine's own GPUs do not count.
+    """
     lock = read_lock(lock_path)
-    with_gpus = Lock(tuple(each for each in lock.targets if each.solved_for.gpus))
+    with_gpus = Lock(tuple(target for target in lock.targets if target.solved_for.gpus))
     if not with_gpus.targets:
         raise bad_input("the lock has no target with a GPU", "solve one with --host cluster.json")
     target = with_gpus.select(name)
@@ -133,7 +142,7 @@ def _installed_for_nodes(
 
 
 def _is_for_default_lock(prefix: Path) -> bool:
-    """A lock that happens to lie here has no bearing on an environment that others made."""
+    """Is there a lock here, and may it be installed there? Others' environments are left alone."""
     try:
         Generations(prefix.resolve()).check_claimable()
     except BadInput:
@@ -141,18 +150,13 @@ def _is_for_default_lock(prefix: Path) -> bool:
     return lock_at(None).exists()
 
 
-WIDTH = 80
-BAR = 30
-_COLOURS = {"passed": "green", "failed": "red", "not-run": "yellow"}
-
-
-def print_check(check: Check) -> None:
+def _print_check(check: Check) -> None:
     status = click.style(check.status.replace("-", " ").ljust(7), fg=_COLOURS[check.status])
     detail = "".join(filter(str.isprintable, check.detail.partition("\n")[0]))
     margin = " " * len("  not run  ")
     lines = textwrap.wrap(
         f"{check.name:<27} {detail}",
-        WIDTH - len(margin),
+        _WIDTH - len(margin),
         subsequent_indent=" " * 28,
         max_lines=3,
         placeholder="...",
@@ -160,8 +164,8 @@ def print_check(check: Check) -> None:
     click.echo(f"  {status}  " + f"\n{margin}".join(lines))
 
 
-def print_conclusion(report: Report, seconds: float) -> None:
-    for _, group in itertools.groupby(report.benchmarks, key=lambda each: each.ordinal):
+def _print_conclusion(report: Report, seconds: float) -> None:
+    for _, group in itertools.groupby(report.benchmarks, key=lambda benchmark: benchmark.ordinal):
         click.echo()
         for line in benchmark_table(list(group), blocks=_can_draw_blocks()):
             click.echo(line)
@@ -173,24 +177,28 @@ def print_conclusion(report: Report, seconds: float) -> None:
 
 
 def benchmark_table(benchmarks: Sequence[Benchmark], *, blocks: bool) -> Iterator[str]:
-    """One GPU's results. Bandwidth is drawn against the peak, and matmul against the fastest."""
+    """Draw one GPU's results: bandwidth against the peak, and matmul against the fastest."""
     full, empty = "█░" if blocks else "#."
-    fastest = max((each.value for each in benchmarks if each.size), default=0)
-    number = f"GPU {benchmarks[0].ordinal}: " if benchmarks[0].ordinal else ""
-    yield f"{number}{benchmarks[0].gpu}, measured with {benchmarks[0].framework}"
-    for each in benchmarks:
-        if each.size:
+    fastest = max((benchmark.value for benchmark in benchmarks if benchmark.size), default=0)
+    first = benchmarks[0]
+    number = f"GPU {first.ordinal}: " if first.ordinal else ""
+    yield f"{number}{first.gpu}, measured with {first.framework}"
+    for benchmark in benchmarks:
+        if benchmark.size:
             # No track behind these bars: the fastest precision is no limit to be reached.
-            bar, note = (full * max(1, round(BAR * each.value / fastest))).ljust(BAR), ""
-        elif share := each.share_of_peak:
-            bar, note = (
-                (full * round(BAR * min(share, 1))).ljust(BAR, empty),
-                f"{share:.0%} of peak",
-            )
+            picture = full * max(1, round(_BAR * benchmark.value / fastest))
+        elif share := benchmark.share_of_peak:
+            bar = full * round(_BAR * min(share, 1))
+            picture = f"{bar.ljust(_BAR, empty)}  {share:.0%} of peak"
         else:
-            bar, note = "", "(its peak is not known)"
-        value = f"{each.value:,.{0 if each.value >= 100 else 1 if each.value >= 1 else 3}f}"
-        yield f"  {each.name:<17}{value:>6} {each.unit:<7}  {f'{bar}  {note}'.strip()}"
+            picture = "(its peak is not known)"
+        yield f"  {benchmark.name:<17}{_rounded(benchmark.value):>6} {benchmark.unit:<7}  {picture}"
+
+
+def _rounded(value: float) -> str:
+    if value >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.1f}" if value >= 1 else f"{value:.3f}"
 
 
 def _can_draw_blocks() -> bool:
@@ -207,6 +215,8 @@ def _verdict(report: Report, seconds: float) -> str:
         word = "Failed"
     elif report.unproven:
         word = "Not verified on a GPU"
+    elif report.used_gpu:
+        word = "Verified on the GPU"
     else:
-        word = "Verified on the GPU" if report.used_gpu else "Verified without a GPU"
+        word = "Verified without a GPU"
     return f"{word}: {', '.join(counts)}, in {seconds:.0f} s"

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from cudalock.core.redaction import redact
 from cudalock.cuda.families import families_table, meanings
@@ -23,37 +23,34 @@ def input_text(examination: Examination) -> str:
     Versions are kept, but for those of the packages that a fault may lie in.
     """
     installation = examination.installation
-    faults = [each for each in examination.symptoms if each.finding.severity == "error"]
-    blamed = {name for each in faults for name in each.packages}
-    dropped = {n for s in faults if s.finding.code == "package-clobber" for n in s.packages}
+    blamed: set[str] = set()
+    dropped: set[str] = set()
+    for symptom in examination.symptoms:
+        if symptom.finding.severity == "error":
+            blamed.update(symptom.packages)
+            if symptom.finding.code == "package-clobber":
+                dropped.update(symptom.packages)
     # GPU packages pin each other, so they can only move together.
-    if any(
-        package.uses_gpu for package in installation.packages if package.name in blamed - dropped
-    ):
-        blamed |= {package.name for package in installation.packages if package.uses_gpu}
-    requested = (p for p in _requested(installation) if p.name not in dropped)
-    lines = sorted({_line(package, pinned=package.name not in blamed) for package in requested})
+    with_gpu = {package.name for package in installation.packages if package.uses_gpu}
+    if with_gpu & (blamed - dropped):
+        blamed |= with_gpu
+    lines = {
+        " ".join(_line(package, pinned=package.name not in blamed).splitlines())
+        for package in _requested(installation)
+        if package.name not in dropped
+    }
     python = installation.environment.version
-    return "".join(f"{line}\n" for line in (f"python=={python.major}.{python.minor}", *lines))
+    return "\n".join([f"python=={python.major}.{python.minor}", *sorted(lines), ""])
 
 
 def _requested(installation: Installation) -> Iterator[Package]:
+    """Yield torch, and the packages that nothing needs or that conda was asked for."""
     needed = {name for package in installation.packages for name in _needs(package)}
-    with contextlib.suppress(OSError):
-        history = (installation.environment.root / "conda-meta" / "history").read_text(
-            errors="replace"
-        )
-        specs = re.findall(r"(?m)^# (?:update|install) specs: (.*)", history)
-        needed -= set(map(spec_name, re.findall(r"""['"]([^'"]+)['"]""", " ".join(specs))))
+    needed -= _asked_of_conda(installation.environment.root)
     for package in installation.packages:
-        family = package.family
-        comes_along = family and (
-            family.component or family.is_toolkit or family.role == "bindings"
-        )
         names = {package.name, *package.evidence.python_names}
-        is_plugin = re.fullmatch(r"jax-cuda[0-9]+-\w+", package.name)
         is_leaf = needed.isdisjoint(names) or package is installation.torch
-        if is_leaf and not (comes_along or is_plugin or package.name in _TOOLING):
+        if is_leaf and not _comes_along(package):
             yield package
 
 
@@ -63,23 +60,42 @@ def _needs(package: Package) -> list[str]:
     return package.required_names(unless="extra")
 
 
+def _asked_of_conda(root: Path) -> set[str]:
+    try:
+        history = (root / "conda-meta" / "history").read_text(errors="replace")
+    except OSError:
+        return set()
+    specs = re.findall(r"(?m)^# (?:update|install) specs: (.*)", history)
+    return set(map(spec_name, re.findall(r"""['"]([^'"]+)['"]""", " ".join(specs))))
+
+
+def _comes_along(package: Package) -> bool:
+    """Would a solve or an installer bring it by itself?"""
+    family = package.family
+    if family and (family.component or family.is_toolkit or family.role == "bindings"):
+        return True
+    is_plugin = re.fullmatch(r"jax-cuda[0-9]+-\w+", package.name)
+    return bool(is_plugin) or package.name in _TOOLING
+
+
 def _line(package: Package, *, pinned: bool) -> str:
     origin = package.origin
     url = redact(str(origin.get("url", "")))
     if isinstance(repository := origin.get("vcs_info"), dict):
         folder = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
-        line = f"{package.name} @ git+{url}@{repository.get('commit_id')}{folder}"
-    elif "dir_info" in origin:
-        line = str(path_of_url(url))
-        if "editable" in str(origin["dir_info"]):
-            line = f"-e {line}"
-    else:
-        aliases = (
-            name
-            for name in families_table().alias
-            if package.name in meanings(name) and len(meanings(name)) > 1
-        )
-        name = f"conda:{package.name}" if package.record else next(aliases, package.name)
-        version = package.version.partition("+")[0]
-        line = f"{name}=={version}" if pinned else f"{name}  # was {package.version}"
-    return " ".join(line.splitlines())
+        return f"{package.name} @ git+{url}@{repository.get('commit_id')}{folder}"
+    if "dir_info" in origin:
+        flag = "-e " if "editable" in str(origin["dir_info"]) else ""
+        return f"{flag}{path_of_url(url)}"
+    name = f"conda:{package.name}" if package.record else _general_name(package.name)
+    if pinned:
+        return f"{name}=={package.version.partition('+')[0]}"
+    return f"{name}  # was {package.version}"
+
+
+def _general_name(name: str) -> str:
+    """Return the alias that lets a solve choose among builds, as `cupy` for `cupy-cuda12x`."""
+    for alias in families_table().alias:
+        if name in meanings(alias) and len(meanings(alias)) > 1:
+            return alias
+    return name
