@@ -130,16 +130,19 @@ def generation_files(generation: Prefix) -> Iterator[str]:
 
 def walk(root: Path, names: Iterable[str]) -> Iterator[str]:
     """Yield the files and links below some of a folder's entries, relative to the folder."""
+    folders = []
     for name in names:
-        if not is_folder(root / name):
-            if (root / name).is_symlink() or (root / name).is_file():
-                yield name
-            continue
-        for entry in list(os.scandir(root / name)):
+        if is_folder(root / name):
+            folders.append(name)
+        elif (root / name).is_symlink() or (root / name).is_file():
+            yield name
+    while folders:  # a user's folders may be nested deeper than Python can recurse
+        folder = folders.pop()
+        for entry in list(os.scandir(f"{root}/{folder}")):
             if entry.is_dir(follow_symlinks=False):
-                yield from walk(root, [f"{name}/{entry.name}"])
+                folders.append(f"{folder}/{entry.name}")
             elif entry.is_symlink() or entry.is_file():
-                yield f"{name}/{entry.name}"
+                yield f"{folder}/{entry.name}"
 
 
 def all_distributions(root: Path) -> Iterator[tuple[str, Path]]:

@@ -14,6 +14,7 @@ from cudalock.install.manifest import files_of, is_own, read_manifest, walk
 from cudalock.install.prefix import Prefix
 from cudalock.installed.records import distributions, installed_packages, owned_files
 from cudalock.lock.model import LockedPackage
+from cudalock.system.files import make_folders
 from cudalock.system.layout import COMMANDS
 
 
@@ -77,7 +78,7 @@ def carry(
         if file in conda and file in portable and file not in arrived:
             destination.unlink(missing_ok=True)  # wheels lie on top of conda's files
         if not os.path.lexists(destination):
-            destination.parent.mkdir(parents=True, exist_ok=True)
+            make_folders(destination.parent)
             link_file(old.root / file, destination)
             if source == file and (file not in portable or file.startswith(f"{COMMANDS}/")):
                 replace_path(destination, old.root, new.root)

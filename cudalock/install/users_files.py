@@ -33,7 +33,7 @@ from cudalock.install.prefix import Prefix, make_folder, read_json, write_marked
 from cudalock.install.reuse import link_file, replace_path
 from cudalock.installed.records import installed_packages, normalise
 from cudalock.lock.model import LockedTarget
-from cudalock.system.files import is_folder
+from cudalock.system.files import is_folder, make_folders
 from cudalock.system.layout import COMMANDS
 
 _SET_ASIDE = "set-aside"
@@ -103,7 +103,7 @@ class UsersFiles:
         if os.path.lexists(destination) or not destination.parent.resolve().is_relative_to(root):
             return
         try:
-            destination.parent.mkdir(parents=True, exist_ok=True)
+            make_folders(destination.parent)
         except (FileExistsError, NotADirectoryError):  # a package has a file of the folder's name
             return
         link_file(self._old.root / file, destination)
@@ -133,7 +133,7 @@ class UsersFiles:
         if files := [file for file in changed if not self._is_in_new(file)]:
             folder = _new_batch(Prefix(Path(prefix_of(str(self._new.root)))))
             for file in files:
-                (folder / file).parent.mkdir(parents=True, exist_ok=True)
+                make_folders((folder / file).parent)
                 link_file(self._old.root / file, folder / file)
         if self._files:
             make_folder(self._old.meta)

@@ -50,6 +50,16 @@ def is_folder(path: Path) -> bool:
     return not os.path.islink(path) and os.path.isdir(path)
 
 
+def make_folders(path: Path) -> None:
+    """Make a folder and those above it, at any depth. `Path.mkdir` takes a call for each level."""
+    missing = []
+    while not os.path.isdir(path) and path != path.parent:
+        missing.append(path)
+        path = path.parent
+    for folder in reversed(missing):
+        folder.mkdir(exist_ok=True)
+
+
 def remove(path: Path) -> None:
     """Remove a file, a link or a whole folder, if it is there."""
     try:

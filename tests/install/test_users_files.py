@@ -9,6 +9,7 @@ import pytest
 
 from cudalock.build.interpreters import find_interpreter
 from cudalock.cuda.values import PythonVersion
+from cudalock.system.files import make_folders, remove
 from support.locks import THIS_PYTHON
 from support.wheels import make_wheel
 
@@ -181,3 +182,22 @@ def test_the_api_warns_of_what_it_sets_aside(project):
     done = subprocess.run(command, cwd=machine.folder, env=machine.env, capture_output=True)
     assert done.returncode == 0
     assert b"UserWarning: files-set-aside: " in done.stderr
+
+
+@pytest.mark.parametrize("place", ["share", "cudalock-meta/cuda"], ids=["carried", "set-aside"])
+def test_a_folder_that_is_deeper_than_python_can_recurse_is_kept(project, place):
+    project.lock(project.wheel("alpha"))
+    project.install()
+    deep = f"{place}/{'d/' * sys.getrecursionlimit()}"
+    try:
+        make_folders(project.generations[0] / deep)
+        (project.generations[0] / deep / "notes.txt").write_text("notes")
+        project.lock(project.wheel("alpha", "2.0"))
+        project.install()
+        assert project.version_of("alpha") == "2.0"
+        (generation,) = project.generations
+        homes = [generation, *project.prefix.glob("cudalock-meta/set-aside/*")]
+        assert (homes[-1] / deep / "notes.txt").read_text() == "notes"
+        assert len(homes) == (1 if place == "share" else 2)
+    finally:
+        remove(project.prefix)  # pytest could not
