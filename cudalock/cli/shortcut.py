@@ -61,8 +61,7 @@ def _start(command: list[str], generation: str) -> None:
 
 def _is_time_to_clean(generation: str, receipt_age: float) -> bool:
     """Might the full command be able to remove an older generation?"""
-    prefix = prefix_of(generation)
-    if prefix == generation or not os.access(f"{prefix}/{META}", os.W_OK):
+    if not os.access(f"{prefix_of(generation)}/{META}", os.W_OK):
         return False
     folder = os.path.dirname(generation)
     others = [os.path.join(folder, name) for name in os.listdir(folder)]

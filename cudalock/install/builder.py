@@ -82,9 +82,8 @@ class Builder:
                 file.unlink(missing_ok=True)  # the old generation may share it
             # uv's cache would keep an unpacked copy, and trust it even after it has lost files.
             self._uv(package, [*install, "--no-cache", f"./{wheel.name}"], wheel.parent, env, log)
-            if prefix_of(str(built_in)) != str(built_in):
-                for file in files:
-                    replace_path(file, built_in, self._prefix.root)
+            for file in files:
+                replace_path(file, built_in, self._prefix.root)
 
     def _files_of(self, wheel: Path) -> list[Path]:
         """Return where its files go in site-packages."""

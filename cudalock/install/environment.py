@@ -96,10 +96,10 @@ def for_job(generation: str, base_env: Mapping[str, str]) -> dict[str, str]:
     A job that the command queues, as with sbatch, may start after this generation is gone. It then
     gets the current Python, and not the system's.
     """
-    env, prefix = activated(generation, base_env), prefix_of(generation)
-    own, folders = f"{generation}/bin", env.get("PATH", "").split(os.pathsep)
-    if prefix != generation and own in folders:
-        folders.insert(folders.index(own) + 1, f"{prefix}/{CURRENT}/bin")
+    env = activated(generation, base_env)
+    folders = env.get("PATH", "").split(os.pathsep)
+    if (own := f"{generation}/bin") in folders:
+        folders.insert(folders.index(own) + 1, f"{prefix_of(generation)}/{CURRENT}/bin")
         env["PATH"] = os.pathsep.join(folders)
     return env
 

@@ -60,7 +60,7 @@ def is_trusted(generation: Prefix, lock_dir: Path) -> bool:
         is_marked(generation.state_file)
         or is_marked(generation.manifest_file)
         or _has_own_stamp(generation)
-        or _has_installers_traces(generation)
+        or _has_uv_lock(generation)
     )
 
 
@@ -74,25 +74,13 @@ def _has_own_stamp(generation: Prefix) -> bool:
     return bool(state and state.stamp and state.stamp == generation.stamp())
 
 
-def _has_installers_traces(environment: Prefix) -> bool:
-    """Where the marks are missing, uv and py-rattler have left things that git cannot."""
-
-    def status_of(path: Path) -> os.stat_result | None:
-        if os.path.realpath(path) == str(path) and path.is_file():
-            return path.stat()
-        return None
-
-    # uv opens its lock to everyone, whatever the umask.
-    lock, state = status_of(environment.root / ".lock"), status_of(environment.state_file)
-    if lock and state and lock.st_mode & ~state.st_mode & stat.S_IWOTH:
-        return True
-    # The first release left all installed files as hard links into a cache.
-    for pattern in ("lib/python*/site-packages/*/METADATA", "lib/python*/*.py", "bin/*"):
-        if any(
-            each and each.st_nlink > 1 for each in map(status_of, environment.root.glob(pattern))
-        ):
-            return True
-    return False
+def _has_uv_lock(environment: Prefix) -> bool:
+    """Has uv worked here? It opens its lock to everyone whatever the umask, which git cannot."""
+    lock = environment.root / ".lock"
+    state = environment.state_file
+    if not all(os.path.realpath(path) == str(path) and path.is_file() for path in (lock, state)):
+        return False
+    return bool(lock.stat().st_mode & ~state.stat().st_mode & stat.S_IWOTH)
 
 
 def _consent(real: Path, project: Path) -> Path:
