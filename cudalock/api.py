@@ -12,7 +12,8 @@ from cudalock.commands.check import check, stale_warnings
 from cudalock.commands.edit.transaction import solve_and_save
 from cudalock.core.findings import Finding
 from cudalock.host.probe import probe_host
-from cudalock.install.installer import InstallOptions, default_prefix, ensure_installed, target_for
+from cudalock.install.installer import default_prefix, ensure_installed, target_for
+from cudalock.install.options import InstallOptions
 from cudalock.lock.model import DEFAULT_LOCK
 from cudalock.lock.parts import selected
 from cudalock.logs.causes import find_causes

@@ -28,7 +28,7 @@ def fetch_interpreter(
     """Install the newest CPython of a series into a new folder, which is removed on failure."""
     fix = _install_one(oldest)
     missing = f"this machine has no Python {oldest}"
-    saved = next(filter(None, (_saved_records(oldest, each) for each in downloads)), None)
+    saved = next(filter(None, (_saved_records(oldest, place) for place in downloads)), None)
     if network.offline and not saved:
         message = f"{missing}, and --offline rules out fetching one from {CHANNEL}"
         raise Undetermined(Finding("python-missing", "error", message, fix))
@@ -56,6 +56,7 @@ def fetch_interpreter(
 def python_records(
     oldest: PythonVersion, platform: str, glibc: Glibc | None, network: Network
 ) -> list[Record]:
+    """Return the packages that make up the newest CPython of a series."""
     # From 3.13 there are free-threaded builds, whose names end in cp313t.
     build = f" *_cp{oldest.major}{oldest.minor}" if oldest.series >= (3, 13) else ""
     spec = f"python >={oldest},<{oldest.major}.{oldest.minor + 1}.0a0{build}"
@@ -76,9 +77,11 @@ def python_records(
 
 
 def save_records(records: Sequence[Record], oldest: PythonVersion, folder: Path) -> list[Path]:
-    """List them in a folder of downloads, and return where their files belong."""
-    places = ["/".join([each.url.split("/")[-2], each.filename]) for each in records]
-    listed = [{**asdict(each), "url": place} for each, place in zip(records, places, strict=True)]
+    """List some packages in a folder of downloads, and return where their files belong."""
+    places = ["/".join([record.url.split("/")[-2], record.filename]) for record in records]
+    listed = [
+        {**asdict(record), "url": place} for record, place in zip(records, places, strict=True)
+    ]
     write_text(_listing(oldest, folder), json.dumps(listed, indent=1))
     return [folder / place for place in places]
 
@@ -86,7 +89,7 @@ def save_records(records: Sequence[Record], oldest: PythonVersion, folder: Path)
 def _saved_records(oldest: PythonVersion, folder: Path) -> list[Record]:
     try:
         listed = json.loads(_listing(oldest, folder).read_bytes())
-        return [Record(**each | {"url": (folder / each["url"]).as_uri()}) for each in listed]
+        return [Record(**record | {"url": (folder / record["url"]).as_uri()}) for record in listed]
     except (OSError, ValueError, TypeError, KeyError):
         return []
 

@@ -31,6 +31,8 @@ if sys.implementation.name == "cpython" and not is_free_threaded and sys.maxsize
 
 @dataclass(frozen=True, slots=True)
 class Interpreter:
+    """A CPython that runs on this machine."""
+
     path: Path
     version: PythonVersion
 
@@ -41,7 +43,7 @@ def satisfies(version: PythonVersion, oldest: PythonVersion) -> bool:
 
 
 def find_interpreter(oldest: PythonVersion) -> Interpreter | None:
-    """The first CPython of this series that is at least this release."""
+    """Return the first CPython of this series that is at least this release."""
     seen = set()
     for path in _candidates(oldest):
         real = os.path.realpath(path)

@@ -27,6 +27,17 @@ _LEGACY = {
     "requires": ["setuptools<81", "wheel"],
     "build-backend": "setuptools.build_meta:__legacy__",
 }
+# What it takes to start programs, to reach an index, and to find compilers and libraries.
+_NEEDED = re.compile(
+    r"(?i)PATH|HOME|USER(NAME|PROFILE)?|LOGNAME|SHELL|TERM|TZ|LANG(UAGE)?|LC_\w+|TE?MP(DIR)?"
+    r"|XDG_\w+|SYSTEM(ROOT|DRIVE)|WINDIR|COMSPEC|PATHEXT|(LOCAL)?APPDATA|PROGRAM\w+(\(X86\))?"
+    r"|PROCESSOR_\w+|INCLUDE|LIB|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|\w+_PROXY|UV_\w+|PYTHON\w+"
+    r"|CC|CXX|FC|CPATH|\w*FLAGS|CMAKE_\w+|\w+_(PATH|HOME|ROOT|DIR|ARCH_LIST)|CUDAARCHS|SDKROOT"
+    r"|\w+_VERSION(_FOR_\w+)?"
+)
+_SECRET_NAME = re.compile(r"(?i)token|secret|pass|key|pin|auth|cred|private|client_cert")
+# A setup.py often lists other requirements under a switch such as BUILD_OPS=1.
+_SWITCH = re.compile(r"(?i)[0-9]{0,3}|true|false|yes|no|on|off|cpu|cuda|gpu")
 
 
 def build_metadata(
@@ -45,7 +56,7 @@ def build_metadata(
         env = uv_environment(sources)
 
         def run(*command: str | Path) -> None:
-            status, _ = children.run(command, folder, without_secrets(env), output)
+            status, _ = children.run(command, folder, _without_secrets(env), output)
             if status:
                 raise build_failure(f"{label} did not tell its requirements", log)
 
@@ -64,8 +75,9 @@ def build_metadata(
             job = {
                 "backend": system["build-backend"],
                 "backend_path": system.get("backend-path", []),
+                "ask": what,
+                "output": scratch,
             }
-            job |= {"ask": what, "output": scratch}
             run(python_path(venv), Path(__file__).with_name("metadata_hook.py"), json.dumps(job))
 
         base = interpreter.path if interpreter else sys.executable
@@ -97,24 +109,11 @@ def _metadata_text(output: Path) -> str:
     for path in output.glob("*.dist-info/METADATA"):
         return path.read_text("utf-8", errors="replace")
     with zipfile.ZipFile(next(output.glob("*.whl"))) as wheel:  # a backend with no cheaper way
-        name = next(n for n in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", n))
+        name = next(filter(re.compile(r"[^/]+\.dist-info/METADATA").fullmatch, wheel.namelist()))
         return wheel.read(name).decode(errors="replace")
 
 
-# What it takes to start programs, to reach an index, and to find compilers and libraries.
-_NEEDED = re.compile(
-    r"(?i)PATH|HOME|USER(NAME|PROFILE)?|LOGNAME|SHELL|TERM|TZ|LANG(UAGE)?|LC_\w+|TE?MP(DIR)?"
-    r"|XDG_\w+|SYSTEM(ROOT|DRIVE)|WINDIR|COMSPEC|PATHEXT|(LOCAL)?APPDATA|PROGRAM\w+(\(X86\))?"
-    r"|PROCESSOR_\w+|INCLUDE|LIB|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|\w+_PROXY|UV_\w+|PYTHON\w+"
-    r"|CC|CXX|FC|CPATH|\w*FLAGS|CMAKE_\w+|\w+_(PATH|HOME|ROOT|DIR|ARCH_LIST)|CUDAARCHS|SDKROOT"
-    r"|\w+_VERSION(_FOR_\w+)?"
-)
-_SECRET_NAME = re.compile(r"(?i)token|secret|pass|key|pin|auth|cred|private|client_cert")
-# A setup.py often lists other requirements under a switch such as BUILD_OPS=1.
-_SWITCH = re.compile(r"(?i)[0-9]{0,3}|true|false|yes|no|on|off|cpu|cuda|gpu")
-
-
-def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
+def _without_secrets(env: Mapping[str, str]) -> dict[str, str]:
     """Keep the variables that a build needs, and switches. Addresses lose their logins."""
     return {
         name: redact(value) if "://" in value else value

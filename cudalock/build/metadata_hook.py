@@ -45,7 +45,7 @@ def _fill_cpp_extension(module: Any) -> None:
 
 def _main() -> None:
     job = json.loads(sys.argv[1])
-    sys.path[:1] = [os.path.abspath(each) for each in job["backend_path"]]
+    sys.path[:1] = [os.path.abspath(path) for path in job["backend_path"]]
     sys.meta_path.insert(0, _Torch())
     module, _, attribute = job["backend"].partition(":")
     backend: Any = importlib.import_module(module)

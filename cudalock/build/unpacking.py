@@ -26,20 +26,9 @@ def unpack(stream: IO[bytes], filename: str, folder: Path, *, only: str = "") ->
     stream.seek(0)
     try:
         if filename.endswith(".zip"):
-            with zipfile.ZipFile(stream) as zipped:
-                if is_bomb(sum(each.file_size for each in zipped.infolist()), size):
-                    raise Bomb
-                for name in zipped.namelist():
-                    _check_inside(name, folder)
-                zipped.extractall(folder)
+            _unpack_zip(stream, size, folder)
         else:
-            with tarfile.open(fileobj=stream) as tar:
-                total = 0
-                for member in tar:
-                    if is_bomb(total := total + member.size + _BLOCK, size):
-                        raise Bomb
-                    if re.search(only, member.name):
-                        _extract(tar, member, folder)
+            _unpack_tar(stream, size, folder, only)
     except (
         DamagedFile,
         tarfile.TarError,
@@ -48,15 +37,35 @@ def unpack(stream: IO[bytes], filename: str, folder: Path, *, only: str = "") ->
         lzma.LZMAError,
         EOFError,
     ) as error:
-        raise Refused(
-            Finding("damaged-file", "error", f"cannot unpack {filename}: {error}")
-        ) from None
+        message = f"cannot unpack {filename}: {error}"
+        raise Refused(Finding("damaged-file", "error", message)) from None
     return top_folder(folder)
 
 
 def top_folder(folder: Path) -> Path:
+    """Return the one folder that an archive has unpacked into a folder, or else that folder."""
     entries = list(folder.iterdir()) if folder.is_dir() else []
     return entries[0] if len(entries) == 1 and entries[0].is_dir() else folder
+
+
+def _unpack_zip(stream: IO[bytes], size: int, folder: Path) -> None:
+    with zipfile.ZipFile(stream) as zipped:
+        if is_bomb(sum(member.file_size for member in zipped.infolist()), size):
+            raise Bomb
+        for name in zipped.namelist():
+            _check_inside(name, folder)
+        zipped.extractall(folder)
+
+
+def _unpack_tar(stream: IO[bytes], size: int, folder: Path, only: str) -> None:
+    with tarfile.open(fileobj=stream) as tar:
+        total = 0
+        for member in tar:
+            total += member.size + _BLOCK
+            if is_bomb(total, size):
+                raise Bomb
+            if re.search(only, member.name):
+                _extract(tar, member, folder)
 
 
 def _check_inside(name: str, folder: Path) -> None:

@@ -32,11 +32,12 @@ _OTHER_PYTHONS = ("CONDA_PREFIX", "PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV")
 
 
 def uv_command() -> list[str]:
+    """Return the start of every command line of uv's."""
     return [find_uv_bin(), "--no-config", "--no-python-downloads"]
 
 
 def uv_environment(sources: Sources, own_cache: Path | None = None) -> dict[str, str]:
-    """uv asks `sources` only for the requirements of builds.
+    """Return uv's variables. It asks `sources` only for the requirements of builds.
 
     It would write a token in an index's path into its cache. With such an index it gets
     `own_cache`, which the caller removes, or no cache at all.
@@ -53,19 +54,20 @@ def uv_environment(sources: Sources, own_cache: Path | None = None) -> dict[str,
     if env.get("UV_LINK_MODE") == "symlink":
         del env["UV_LINK_MODE"]  # it would tie the environment to the cache
     indexes = list(dict.fromkeys([*sources.tied.values(), *sources.indexes]))
-    flat = [each for each in indexes if each.is_flat]  # which no variable of uv's can name
-    indexes = [each for each in indexes if not each.is_flat]
-    extras, default = indexes[:-1], indexes[-1:]
+    flat = [source for source in indexes if source.is_flat]  # which no variable of uv's can name
+    indexes = [source for source in indexes if not source.is_flat]
+    extras = indexes[:-1]
+    default = indexes[-1:]
     links = filter(_exists, [*sources.find_links, *flat])
     # A folder on this machine often holds a few releases of public packages, and must not hide
     # the rest. uv cannot tell that it is the same project, so it may look further, as pip does.
-    are_local = extras and all(each.is_local and each.scope == "machine" for each in extras)
+    are_local = extras and all(source.is_local and source.scope == "machine" for source in extras)
     # In variables, because any user can read a password on a command line.
     chosen = {
-        "UV_DEFAULT_INDEX": "".join(expanded(each.url) for each in default),
-        "UV_INDEX": " ".join(expanded(each.url) for each in extras),
+        "UV_DEFAULT_INDEX": "".join(expanded(source.url) for source in default),
+        "UV_INDEX": " ".join(expanded(source.url) for source in extras),
         "UV_INDEX_STRATEGY": "unsafe-first-match" if are_local else "",
-        "UV_FIND_LINKS": ",".join(expanded(each.url) for each in links),
+        "UV_FIND_LINKS": ",".join(expanded(source.url) for source in links),
         "UV_INSECURE_HOST": " ".join(network.trusted_hosts),
         "UV_KEYRING_PROVIDER": "subprocess" if network.keyring and shutil.which("keyring") else "",
         "UV_OFFLINE": "1" if network.offline else "",

@@ -32,7 +32,7 @@ def command(save: Path | None, as_json: bool, **given: Any) -> int:
     if save and saved:
         save_profile(host, save)
     if as_json:
-        toolkits = [{"cuda": str(each.cuda), "path": each.path} for each in host.toolkits]
+        toolkits = [{"cuda": str(toolkit.cuda), "path": toolkit.path} for toolkit in host.toolkits]
         print_json(host.findings, **describe(host), toolkits=toolkits)
     else:
         print_rows(_rows(host))
@@ -48,9 +48,15 @@ def _rows(host: Host) -> Iterator[tuple[str, str]]:
     driver = host.driver
     yield "Driver", f"{driver.version} (up to CUDA {driver.cuda})" if driver else "none"
     for device in host.devices:
-        memory = f", {device.memory_bytes / 2**30:.0f} GiB" if device.memory_bytes else ""
-        yield "GPU", f"{device.gpu}{memory}{', MIG' if device.mig else ''}"
-    library = f", glibc {host.glibc}" if host.glibc else ", no glibc"
-    yield "System", host.platform + (library if is_linux(host.platform) else "")
+        facts = [str(device.gpu)]
+        if device.memory_bytes:
+            facts.append(f"{device.memory_bytes / 2**30:.0f} GiB")
+        if device.mig:
+            facts.append("MIG")
+        yield "GPU", ", ".join(facts)
+    system = host.platform
+    if is_linux(host.platform):
+        system += f", glibc {host.glibc}" if host.glibc else ", no glibc"
+    yield "System", system
     for toolkit in host.toolkits:
         yield "Toolkit", f"CUDA {toolkit.cuda} in {toolkit.path}"

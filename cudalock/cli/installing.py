@@ -13,13 +13,8 @@ import click
 from cudalock.cli.options import PATH, lock_at
 from cudalock.cli.output import progress
 from cudalock.commands.check import stale_warnings
-from cudalock.install.installer import (
-    Installed,
-    InstallOptions,
-    default_prefix,
-    ensure_installed,
-    target_for,
-)
+from cudalock.install.installer import Installed, default_prefix, ensure_installed, target_for
+from cudalock.install.options import InstallOptions
 from cudalock.lock.model import LockedTarget
 from cudalock.lock.parts import Selection, selected
 from cudalock.request.model import Options
@@ -42,7 +37,7 @@ isolated_option = click.option("--isolated", is_flag=True, help=OPTIONS["--isola
 def install_options(
     *, force: bool = False, offline: bool = False, reinstall: bool = False, isolated: bool = False
 ) -> InstallOptions:
-    """Options that show progress if stderr is a terminal."""
+    """Return options that show progress if stderr is a terminal."""
     places = Options(isolated=True) if isolated else None
     options = InstallOptions(force=force, offline=offline, reinstall=reinstall, places=places)
     if sys.stderr is None or not sys.stderr.isatty():
@@ -70,7 +65,8 @@ def install_target(
     """Install a target, or repair it. Parts that are not chosen are removed."""
     lock_path = lock_at(lock_path)
     whole, why = target_for(lock_path, target_name)
-    target, prefix = selected(whole, selection), prefix or default_prefix(lock_path, whole)
+    target = selected(whole, selection)
+    prefix = prefix or default_prefix(lock_path, whole)
     with logging_long_steps(options) as logging:
         installed = ensure_installed(target, lock_path.parent, prefix, logging)
     stale = stale_warnings(whole, lock_path.parent)

@@ -14,7 +14,7 @@ import click
 from cudalock.cli.installing import install_options
 from cudalock.cli.options import json_option, lock_at, lock_option, selection_options, target_option
 from cudalock.cli.output import print_findings, print_json
-from cudalock.cli.run import place_for
+from cudalock.cli.run import environment_for
 from cudalock.core.findings import bad_input
 from cudalock.files.storage import write_text
 from cudalock.install.installer import ensure_installed, target_for, with_what_is_there
@@ -59,15 +59,15 @@ def command(name: str | None, selection: Selection, as_json: bool, **given: Any)
 
     # Jupyter gives a kernel only a minute to start, so it is installed now.
     given |= {"tools": tools, "prefix": None, "offline": False, "isolated": False}
-    with place_for(lock_path, None, given) as place:
-        chosen = with_what_is_there(place.target, selection, place.prefix)
-        installed = ensure_installed(chosen, place.lock_dir, place.prefix, install_options())
+    with environment_for(lock_path, None, given) as wanted:
+        chosen = with_what_is_there(wanted.target, selection, wanted.prefix)
+        installed = ensure_installed(chosen, wanted.lock_dir, wanted.prefix, install_options())
 
-    options = [f"--lock={os.path.normpath(lock_path)}", *(f"--with={each}" for each in tools)]
+    options = [f"--lock={os.path.normpath(lock_path)}", *(f"--with={tool}" for tool in tools)]
     if given["target_name"]:
         options.append(f"--target={given['target_name']}")
-    options += [f"--group={each}" for each in selection.groups]
-    options += [f"--extra={each}" for each in selection.extras]
+    options += [f"--group={group}" for group in selection.groups]
+    options += [f"--extra={extra}" for extra in selection.extras]
     if not selection.with_default_groups:
         options.append("--no-dev")
     specification = {
@@ -79,7 +79,8 @@ def command(name: str | None, selection: Selection, as_json: bool, **given: Any)
     }
     folder.mkdir(parents=True, exist_ok=True)
     write_text(folder / "kernel.json", json.dumps(specification, indent=2) + "\n")
-    findings = [each for each in (*place.findings, *installed.findings) if each.severity != "note"]
+    said = (*wanted.findings, *installed.findings)
+    findings = [finding for finding in said if finding.severity != "note"]
     if as_json:
         print_json(findings, name=name.lower(), path=str(folder))
     else:
@@ -110,8 +111,11 @@ def _earlier_specification(path: Path, lock_path: Path) -> dict[str, Any]:
 
 def _lock_started_by(argv: list[str]) -> str | None:
     """Return the lock of a kernel's command, if that is as `kernel` writes it."""
-    start, end = argv.index("run"), argv.index("--")
-    program, options, launcher = argv[:start], argv[start + 1 : end], argv[end + 1 :]
+    start = argv.index("run")
+    end = argv.index("--")
+    program = argv[:start]
+    options = argv[start + 1 : end]
+    launcher = argv[end + 1 :]
     is_cudalock = len(program) in (1, 3) and Path(program[-1]).stem == "cudalock"
     is_unedited = launcher in (_LAUNCHER, _FIRST_LAUNCHER) and all(map(_OPTION.fullmatch, options))
     if is_cudalock and is_unedited and options and options[0].startswith("--lock="):

@@ -36,7 +36,7 @@ from cudalock.install.environment import for_job
 from cudalock.install.generations import Generations
 from cudalock.install.hostfit import PartialFit
 from cudalock.install.installer import (
-    Place,
+    WantedEnvironment,
     default_prefix,
     leased_environment,
     target_for,
@@ -52,7 +52,8 @@ from cudalock.request.options import parse_flags
 from cudalock.system.process import become
 
 # What a shell returns for a command that it cannot find, and for one that it cannot start.
-_NOT_FOUND, _NOT_STARTED = 127, 126
+_NOT_FOUND = 127
+_NOT_STARTED = 126
 _SAID_EVERY_TIME = ("stale-lock", "broken-lock", "versions-moved", "files-set-aside")
 
 
@@ -79,7 +80,8 @@ def command(arguments: tuple[str, ...], as_json: bool, **given: Any) -> int:
     A Python script is run with the environment's Python. One that lists its own dependencies, as
     in PEP 723, gets an environment of its own.
     """
-    lock_path, script = lock_at(given["lock_path"]), script_in(list(arguments))
+    lock_path = lock_at(given["lock_path"])
+    script = script_in(list(arguments))
     receipt = _Receipt(arguments)
     receipt.watch([lock_path, *map(Path, script)])
     # Failures are reported here because a --json among the arguments is the command's own.
@@ -87,20 +89,24 @@ def command(arguments: tuple[str, ...], as_json: bool, **given: Any) -> int:
         options = install_options(**{key: given[key] for key in ("force", "offline", "isolated")})
         with contextlib.ExitStack() as lease:
             with (
-                place_for(lock_path, Path(*script) if script else None, given, receipt) as place,
+                environment_for(
+                    lock_path, Path(*script) if script else None, given, receipt
+                ) as wanted,
                 logging_long_steps(options) as logging,
             ):
-                receipt.watch({index_of(place.lock_dir), index_of(place.prefix)})
-                target = with_what_is_there(place.target, given["selection"], place.prefix)
+                receipt.watch({index_of(wanted.lock_dir), index_of(wanted.prefix)})
+                target = with_what_is_there(wanted.target, given["selection"], wanted.prefix)
                 done = lease.enter_context(
-                    leased_environment(target, place.lock_dir, place.prefix, logging, repair=False)
+                    leased_environment(
+                        target, wanted.lock_dir, wanted.prefix, logging, repair=False
+                    )
                 )
             env = for_job(str(done.generation.root), os.environ)
-            findings = [*place.findings, *done.findings]
+            findings = [*wanted.findings, *done.findings]
             lasting = list(filter(_is_said_every_time, findings))
             print_findings(findings if done.changed else lasting, err=True)
             if not lasting:
-                receipt.leave(replace(place, target=target), done.generation)
+                receipt.leave(replace(wanted, target=target), done.generation)
             done.lease.keep_after_exec()
             return _start(with_python(list(arguments)), env, as_json)
     except CudalockError as error:
@@ -112,9 +118,9 @@ def _is_said_every_time(finding: Finding) -> bool:
 
 
 @contextlib.contextmanager
-def place_for(
+def environment_for(
     lock_path: Path, script: Path | None, given: Mapping[str, Any], receipt: _Receipt | None = None
-) -> Iterator[Place]:
+) -> Iterator[WantedEnvironment]:
     """Give the project's environment, or the one that a script or `--with` asks for.
 
     It has to be installed inside the block, while the logins of `--with` are at hand.
@@ -132,22 +138,24 @@ def place_for(
         return
     # The solver is slow to import.
     from cudalock.cli.output import progress
-    from cudalock.commands.scripts import ephemeral_place, tools_input
+    from cudalock.commands.scripts import ephemeral_environment, tools_input
 
     flags = Options(offline=given["offline"] or None, isolated=given["isolated"] or None)
     with tools_input(given["tools"]) as tools:
         with progress("Solving") as on_read:
-            place = ephemeral_place(project, script, tools, flags, on_read)
-        yield replace(place, prefix=given["prefix"] or place.prefix)
+            wanted = ephemeral_environment(project, script, tools, flags, on_read)
+        yield replace(wanted, prefix=given["prefix"] or wanted.prefix)
 
 
-def _project(lock_path: Path, given: Mapping[str, Any], receipt: _Receipt | None) -> Place:
+def _project(
+    lock_path: Path, given: Mapping[str, Any], receipt: _Receipt | None
+) -> WantedEnvironment:
     target, why = target_for(lock_path, given["target_name"])
     if receipt:
         inputs = [lock_path.parent / name for name in target.inputs]
         with contextlib.suppress(BadInput):  # stale_warnings tells of flags that cannot be read
             receipt.watch(input_witnesses(inputs, parse_flags(target.flags), lock_path.parent))
-    return Place(
+    return WantedEnvironment(
         target=target,
         lock_path=lock_path,
         prefix=given["prefix"] or default_prefix(lock_path, target),
@@ -160,10 +168,13 @@ def _start(arguments: Sequence[str], env: dict[str, str], as_json: bool) -> int:
     try:
         become(list(arguments), env)
     except (FileNotFoundError, ValueError):
-        status, problem = _NOT_FOUND, "was not found in the environment or on PATH"
+        status = _NOT_FOUND
+        problem = "was not found in the environment or on PATH"
         fix = "add the package that provides it to the input file, and run `cudalock solve`"
     except OSError as error:
-        status, problem, fix = _NOT_STARTED, f"cannot be started: {error.strerror}", ""
+        status = _NOT_STARTED
+        problem = f"cannot be started: {error.strerror}"
+        fix = ""
     finding = Finding("command-not-started", "error", f"{arguments[0]!r} {problem}", fix)
     return _fail([finding], status, as_json)
 
@@ -193,16 +204,18 @@ class _Receipt:
         except OSError:
             self._circumstances = None
 
-    def leave(self, place: Place, generation: Prefix) -> None:
+    def leave(self, wanted: WantedEnvironment, generation: Prefix) -> None:
+        """Write the receipt, if the generation is still the current and right one."""
         # This folder changes when another generation becomes current, or the prefix moves.
-        self.watch([Prefix(place.prefix).meta])
-        self.watch(witnesses(generation, place.target, place.lock_dir))
+        self.watch([Prefix(wanted.prefix).meta])
+        self.watch(witnesses(generation, wanted.target, wanted.lock_dir))
         if self._circumstances is None:
             return
         with contextlib.suppress(OSError):
-            is_latest = Generations(place.prefix.resolve()).current() == generation
-            if is_latest and is_current(generation, place.target, place.lock_dir):
-                paths, states = list(self._states), list(self._states.values())
+            is_latest = Generations(wanted.prefix.resolve()).current() == generation
+            if is_latest and is_current(generation, wanted.target, wanted.lock_dir):
+                paths = list(self._states)
+                states = list(self._states.values())
                 leave_receipt(self._circumstances, str(generation.root), paths, states)
 
 

@@ -14,7 +14,7 @@ import time
 import zlib
 
 from cudalock.cli.nearest import nearest_lock
-from cudalock.host.fingerprint import glance
+from cudalock.host.fingerprint import host_fingerprint
 from cudalock.install.environment import META, STATE, for_job, prefix_of
 from cudalock.system.leases import seems_in_use, take_lease
 from cudalock.system.process import become, caches_folder, shebang, user_id
@@ -25,7 +25,7 @@ _CLEANING_INTERVAL_SECONDS = 3600
 
 
 def take_shortcut(arguments: list[str]) -> None:
-    """Returns only if the full command has to run."""
+    """Become the command if its receipt still holds. Returns only if the full one has to run."""
     try:
         options, command = split_arguments(arguments)
         asked = circumstances(options, command)
@@ -34,7 +34,8 @@ def take_shortcut(arguments: list[str]) -> None:
             return
         with open(receipt, "rb") as stream:
             status = os.fstat(stream.fileno())
-            seal, body = stream.read(4), stream.read()
+            seal = stream.read(4)
+            body = stream.read()
         if status.st_uid != user_id() or seal != _seal(body):
             return
         checked, generation, paths, states = marshal.loads(body)
@@ -72,7 +73,7 @@ def _is_time_to_clean(generation: str, receipt_age: float) -> bool:
 
 
 def split_arguments(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Those of `run`, and the command."""
+    """Return the options of `run` itself, and the command."""
     end = 0
     while end < len(arguments) and arguments[end].startswith("-"):
         if arguments[end] == "--":
@@ -107,7 +108,8 @@ def with_python(command: list[str]) -> list[str]:
 def _python_in(words: list[str]) -> list[str]:
     """Restate a script's first line for the Python on PATH. Empty if it is not for Python."""
     for index, word in enumerate(words):
-        program, rest = os.path.basename(word).removesuffix(".exe"), words[index + 1 :]
+        program = os.path.basename(word).removesuffix(".exe")
+        rest = words[index + 1 :]
         if program.rstrip("0123456789.t") in ("python", "pypy"):
             settings = [text for text in words[:index] if "=" in text and text[0] != "-"]
             if settings and os.path.basename(words[0]) == "env" and os.path.exists(words[0]):
@@ -127,7 +129,7 @@ def circumstances(options: list[str], command: list[str]) -> str:
         options = [redact(option, values=False) for option in options]
     lock = nearest_lock()
     place = [os.getcwd(), lock, os.path.exists(lock), script_in(command)]
-    return ascii([place, options, sys.version, states_of([__file__]), glance()])
+    return ascii([place, options, sys.version, states_of([__file__]), host_fingerprint()])
 
 
 def states_of(paths: list[str]) -> list[tuple[int, ...]]:
@@ -154,7 +156,8 @@ def leave_receipt(
     receipt = _receipt_path(asked)
     if receipt is None:
         return
-    path, body = Path(receipt), marshal.dumps((asked, generation, paths, states))
+    path = Path(receipt)
+    body = marshal.dumps((asked, generation, paths, states))
     path.parent.mkdir(parents=True, exist_ok=True)
     replace_file(path, _seal(body) + body)
 

@@ -57,12 +57,14 @@ _OPTIONS = (
 
 
 def slurm_options(function: Callable[..., int]) -> Callable[..., int]:
+    """Add --slurm and its options to a command."""
     for option in reversed(_OPTIONS):
         function = option(function)
     return function
 
 
 def options_of(given: dict[str, Any], minutes: int) -> SlurmOptions | None:
+    """Return the options of the jobs, or None without --slurm. `minutes` is the default limit."""
     if given["partition"] is None:
         if any(given.values()):
             raise bad_input("--account, --gres, --time, --wait and --srun-option need --slurm")
@@ -76,33 +78,31 @@ def options_of(given: dict[str, Any], minutes: int) -> SlurmOptions | None:
 
 
 def gather_hosts(options: SlurmOptions, save: Path | None, as_json: bool) -> int:
+    """Do `host --slurm`, and return its exit status."""
     nodes = gpu_nodes(options.partition)
     answers, interrupted = ask_nodes(nodes, ["host", "--json"], options, all_gpus=False)
     hosts, missed = group_hosts(answers)
     findings = unreached(missed, answers, "so a lock may not fit there")
-    if save and hosts and not interrupted:
+    is_whole = hosts and not interrupted
+    if save and is_whole:
         save_cluster(hosts, missed, save)
     if as_json:
         print_json(findings, driver=None, cuda=None, gpus=[], **describe_cluster(hosts, missed))
     else:
         for host in hosts:
             gpus = ", ".join(map(str, host.gpus))
-            click.echo(
-                printable(
-                    f"{compress(host.nodes, 60)}\n  {gpus}; {host.driver}; glibc {host.glibc}"
-                )
-            )
+            facts = f"{gpus}; {host.driver}; glibc {host.glibc}"
+            click.echo(printable(f"{compress(host.nodes, 60)}\n  {facts}"))
         print_findings(findings)
         if save:
-            click.echo(
-                f"Saved to {save}" if hosts and not interrupted else f"{save} is not written"
-            )
+            click.echo(f"Saved to {save}" if is_whole else f"{save} is not written")
     if interrupted:
         return _INTERRUPTED
     return 0 if hosts else Undetermined.exit_status
 
 
 def verify_nodes(options: SlurmOptions, arguments: Sequence[str], as_json: bool) -> int:
+    """Do `verify --slurm`, and return its exit status."""
     nodes = gpu_nodes(options.partition)
 
     def announce(answer: Answer) -> None:
@@ -114,25 +114,27 @@ def verify_nodes(options: SlurmOptions, arguments: Sequence[str], as_json: bool)
     answers, interrupted = ask_nodes(nodes, command, options, all_gpus=True, on_answer=announce)
     merged = merge(answers)
     if as_json:
-        outcomes = {node: row for row in merged.rows for node in row.nodes}
-        listed = [
-            {"name": a.node, "status": (row := outcomes[a.node]).outcome, "detail": row.detail}
-            | (a.result or {})
-            for a in answers
-        ]
-        missed = {
-            row.detail: list(row.nodes) for row in merged.rows if row.outcome == "not-reached"
-        }
-        findings = [*_failures(merged), *merged.slow]
-        findings += unreached(missed, answers, "and are not verified")
-        print_json(findings, checks=[], benchmarks=[], nodes=listed)
+        _print_nodes_as_json(merged, answers)
     else:
         print_table(merged)
     return _INTERRUPTED if interrupted else merged.exit_status
 
 
+def _print_nodes_as_json(merged: Merged, answers: Sequence[Answer]) -> None:
+    row_of = {node: row for row in merged.rows for node in row.nodes}
+    listed = []
+    for answer in answers:
+        row = row_of[answer.node]
+        summary = {"name": answer.node, "status": row.outcome, "detail": row.detail}
+        listed.append(summary | (answer.result or {}))
+    missed = {row.detail: row.nodes for row in merged.rows if row.outcome == "not-reached"}
+    findings = [*_failures(merged), *merged.slow]
+    findings += unreached(missed, answers, "and are not verified")
+    print_json(findings, checks=[], benchmarks=[], nodes=listed)
+
+
 def print_table(merged: Merged) -> None:
-    """Its length does not grow with the cluster; --json has every node."""
+    """Print a table whose length does not grow with the cluster. --json has every node."""
     shown: Counter[str] = Counter()
     counts: Counter[str] = Counter()
     for row in merged.rows:
@@ -145,9 +147,14 @@ def print_table(merged: Merged) -> None:
         elif room == -1:
             click.echo(f"  {outcome:<11}  and others; --json lists every node")
     failures = list(_failures(merged))[:_MOST_FINDINGS]
-    brief = (replace(f, message=f.headline, fix=f.fix.partition("\n")[0]) for f in failures)
-    print_findings([*(failures if len(failures) == 1 else brief), *merged.slow])
-    click.secho(f"Nodes: {', '.join(f'{n} {outcome}' for outcome, n in counts.items())}", bold=True)
+    if len(failures) > 1:
+        failures = [
+            replace(failure, message=failure.headline, fix=failure.fix.partition("\n")[0])
+            for failure in failures
+        ]
+    print_findings([*failures, *merged.slow])
+    totals = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
+    click.secho(f"Nodes: {totals}", bold=True)
 
 
 def _failures(merged: Merged) -> Iterator[Finding]:

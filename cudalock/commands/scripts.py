@@ -11,10 +11,11 @@ from pathlib import Path
 
 from cudalock.core.findings import BadInput, Finding, Refused, bad_input
 from cudalock.core.redaction import redact
+from cudalock.core.wording import first_few
 from cudalock.files.storage import cache_dir, replace_file, writable
 from cudalock.host.model import Host
 from cudalock.host.probe import probe_host
-from cudalock.install.installer import Place
+from cudalock.install.installer import WantedEnvironment
 from cudalock.lock.changes import compare_targets
 from cudalock.lock.file import read_lock, write_lock
 from cudalock.lock.model import DEFAULT_LOCK, Lock, LockedTarget
@@ -43,13 +44,13 @@ def tools_input(tools: Sequence[str]) -> Iterator[Path | None]:
         yield path
 
 
-def ephemeral_place(
-    project: Place | None,
+def ephemeral_environment(
+    project: WantedEnvironment | None,
     script: Path | None,
     tools: Path | None,
     flags: Options,
     on_read: Callable[[str], None],
-) -> Place:
+) -> WantedEnvironment:
     """Solve some tools beside a project's pins, or a script's lines. The answer is cached."""
     host = probe_host()
     owner: object = script and script.resolve()
@@ -67,7 +68,8 @@ def ephemeral_place(
 
     request = read_as_written(inputs, flags)
     stamp = _digest(input_hash(request), project and project.target.contents_hash)
-    cached, stamp_file = folder / DEFAULT_LOCK, folder / "solved-for"
+    cached = folder / DEFAULT_LOCK
+    stamp_file = folder / "solved-for"
     # A project's lock gives the pins, and the paths of its local packages. It is not written to.
     lock_path = project.lock_path if project else cached
     findings = list(project.findings) if project else []
@@ -90,7 +92,7 @@ def ephemeral_place(
     target = replace(read_lock(cached).select(None), inputs=named)
     if project and (moves := _moves(project.target, target)):
         findings.append(_moved(moves))
-    return Place(
+    return WantedEnvironment(
         target=target, lock_path=lock_path, prefix=folder / "environment", findings=findings
     )
 
@@ -127,13 +129,16 @@ def _solve_beside(locked: LockedTarget, job: Job) -> Solved:
 def _moves(locked: LockedTarget, solved: LockedTarget) -> list[str]:
     """Describe each package of the lock that was replaced or dropped, and a change of Python."""
     changes = compare_targets(locked, solved)
-    return [str(c) for c in changes if c.kind in ("package", "python") and c.old is not None]
+    return [
+        str(change)
+        for change in changes
+        if change.kind in ("package", "python") and change.old is not None
+    ]
 
 
 def _moved(moves: Sequence[str]) -> Finding:
-    lines = ["with what --with adds, these versions are not the lock's", *moves[:_MOST_NAMED]]
-    if len(moves) > _MOST_NAMED:
-        lines.append(f"and {len(moves) - _MOST_NAMED} more")
+    lines = ["with what --with adds, these versions are not the lock's"]
+    lines += first_few(moves, _MOST_NAMED)
     fix = "to lock versions that suit both, add the package to the project with `cudalock add`"
     return Finding("versions-moved", "warning", "\n".join(lines), fix)
 
@@ -147,8 +152,8 @@ def _temporary_input(name: str, lines: Sequence[str]) -> Iterator[Path]:
 
 
 def _has_no_gpu(host: Host) -> bool:
-    """A driver that is broken is no reason to run on the CPU."""
-    return not host.gpus and all(each.code == "no-gpu" for each in host.findings)
+    """Is it a machine with no GPU? A driver that is broken is no reason to run on the CPU."""
+    return not host.gpus and all(finding.code == "no-gpu" for finding in host.findings)
 
 
 def _digest(*facts: object) -> str:

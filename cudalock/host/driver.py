@@ -1,4 +1,8 @@
-"""The driver and its GPUs, through NVML."""
+"""The driver and its GPUs, through NVML or else through libcuda.
+
+The machines with no NVML are Jetsons up to JetPack 5, and containers that were given only the
+`compute` libraries.
+"""
 
 from __future__ import annotations
 
@@ -20,19 +24,18 @@ from cudalock.cuda.target import Driver, Gpu
 from cudalock.cuda.toolkits import branch_reporting, driver_of
 from cudalock.cuda.values import Capability, CudaVersion, DriverVersion
 from cudalock.host.model import Device, Reading
-from cudalock.system import driver
-from cudalock.system import driver as advice
+from cudalock.system import driver as system_driver
 
 _START_FAILURES = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: (
         "no-gpu",
-        f"no NVIDIA driver on this machine: {advice.NVML} was not found",
-        advice.INSTALL,
+        f"no NVIDIA driver on this machine: {system_driver.NVML} was not found",
+        system_driver.INSTALL,
     ),
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: (
         "driver-not-ready",
         "the NVIDIA driver is installed, but its kernel module is not loaded",
-        advice.LOAD,
+        system_driver.LOAD,
     ),
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
         "driver-library-mismatch",
@@ -42,35 +45,38 @@ _START_FAILURES = {
     pynvml.NVML_ERROR_NO_PERMISSION: (
         "gpu-no-permission",
         "this user may not open the NVIDIA devices",
-        advice.PERMIT,
+        system_driver.PERMIT,
     ),
 }
+_QUERY = Path(__file__).with_name("libcuda_query.py")
+_TIME_LIMIT = 60  # seconds; starting many GPUs that have no persistence daemon is slow
 
 
-def read_nvml() -> Reading:
+def read_driver() -> Reading:
     """Read NVML, or libcuda if there is no NVML. Whatever goes wrong becomes a Finding."""
     try:
         pynvml.nvmlInit()
         try:
-            return _read()
+            return _read_nvml()
         finally:
             with contextlib.suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()
     except (pynvml.NVMLError, ValueError) as error:
         status = getattr(error, "value", None)
-        if status == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND and (reading := read_libcuda()):
+        if status == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND and (reading := _read_libcuda()):
             return reading
         code, message, fix = _START_FAILURES.get(status) or (
             "driver-not-ready",
             f"the NVIDIA driver does not answer: {error}",
-            advice.INSPECT,
+            system_driver.INSPECT,
         )
         return Reading(None, (), (Finding(code, "error", message, fix),))
 
 
-def _read() -> Reading:
-    driver, findings = _read_driver()
-    devices, failures = [], []
+def _read_nvml() -> Reading:
+    driver, findings = _read_version()
+    devices = []
+    failures = []
     for index in range(pynvml.nvmlDeviceGetCount()):
         try:
             devices.append(_read_device(pynvml.nvmlDeviceGetHandleByIndex(index)))
@@ -80,11 +86,11 @@ def _read() -> Reading:
     severity: Severity = "warning" if devices else "error"
     findings += [_device_finding(index, error, severity) for index, error in failures]
     if not devices and not failures:
-        findings.append(Finding("no-gpu", "error", f"{driver} sees no GPU", advice.EXPOSE))
+        findings.append(Finding("no-gpu", "error", f"{driver} sees no GPU", system_driver.EXPOSE))
     return Reading(driver, tuple(devices), tuple(findings))
 
 
-def _read_driver() -> tuple[Driver, list[Finding]]:
+def _read_version() -> tuple[Driver, list[Finding]]:
     version = DriverVersion.parse(pynvml.nvmlSystemGetDriverVersion())
     findings = []
     try:
@@ -96,8 +102,8 @@ def _read_driver() -> tuple[Driver, list[Finding]]:
                 Finding(
                     "libcuda-missing",
                     "warning",
-                    f"driver {version} is loaded, but its {advice.CUDA} was not found",
-                    advice.INSTALL_COMPUTE,
+                    f"driver {version} is loaded, but its {system_driver.CUDA} was not found",
+                    system_driver.INSTALL_COMPUTE,
                 )
             )
         number = _optional(pynvml.nvmlSystemGetCudaDriverVersion)
@@ -124,7 +130,7 @@ def _read_device(handle: Any) -> Device:
 
 
 def _optional(query: Callable[..., Any], *arguments: Any) -> Any:
-    """The answer to a query, or None if there is no usable one.
+    """Return the answer to a query, or None if there is no usable one.
 
     Old drivers, WSL, Jetson and MIG each lack some queries. Under WSL, drivers 555.85 and 555.99
     answer with text that is not UTF-8.
@@ -143,25 +149,23 @@ def _device_finding(index: int, error: Any, severity: Severity) -> Finding:
         "gpu-lost",
         severity,
         f"GPU {index} does not answer and is left out: {error}",
-        advice.RECOVER,
+        system_driver.RECOVER,
     )
 
 
-_QUERY = Path(__file__).with_name("libcuda_query.py")
-_TIME_LIMIT = 60  # seconds; starting many GPUs that have no persistence daemon is slow
-
-
-def read_libcuda() -> Reading | None:
-    """None if there is no libcuda either. Never raises."""
+def _read_libcuda() -> Reading | None:
+    """Read libcuda, or return None if there is none either. Never raises."""
     try:
-        ctypes.CDLL(driver.CUDA)
+        ctypes.CDLL(system_driver.CUDA)
     except OSError:
         return None
     # As NVML does, list the GPUs in the order of the bus.
     answer = _query(CUDA_DEVICE_ORDER="PCI_BUS_ID")
     if not answer.get("gpus"):
         problem = answer.get("problem", "it counts none")
-        message = f"{driver.NVML} was not found, and {driver.CUDA} lists no GPU: {problem}"
+        message = (
+            f"{system_driver.NVML} was not found, and {system_driver.CUDA} lists no GPU: {problem}"
+        )
         fix = "on a Jetson, join the `video` group; in a container, start it with `--gpus all`"
         return Reading(None, (), (Finding("no-gpu", "error", message, fix),))
     cuda = CudaVersion.from_number(answer["cuda"])
@@ -189,7 +193,7 @@ def _query(**variables: str) -> dict[str, Any]:
     """Ask about every GPU, in a child process: one that has started CUDA cannot safely fork."""
     env = os.environ | variables
     env.pop("CUDA_VISIBLE_DEVICES", None)
-    command = [sys.executable, "-I", "-S", str(_QUERY), driver.CUDA]
+    command = [sys.executable, "-I", "-S", str(_QUERY), system_driver.CUDA]
     try:
         done = subprocess.run(command, env=env, capture_output=True, timeout=_TIME_LIMIT)
         # Jetson's libraries print warnings of their own first.
@@ -199,7 +203,7 @@ def _query(**variables: str) -> dict[str, Any]:
 
 
 def _driver_version(cuda: CudaVersion) -> DriverVersion:
-    """The kernel module's version. A Jetson's has no such number, so a branch stands in for it."""
+    """Return the kernel module's version. A Jetson's has no such number, so a branch stands in."""
     with contextlib.suppress(OSError, ValueError):
         return DriverVersion.parse(Path("/sys/module/nvidia/version").read_text().strip())
     return branch_reporting(cuda)

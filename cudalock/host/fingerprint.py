@@ -9,13 +9,13 @@ from cudalock.system import driver
 from cudalock.system.process import glibc_version, host_name, processor
 
 
-def glance() -> list[object]:
+def host_fingerprint() -> list[object]:
     """Return values that change with the driver and the GPUs.
 
     NVML is called directly, since importing its binding takes longer than starting Python.
     """
-    choice = [os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")]
-    seen: list[object] = [processor(), glibc_version(), *choice]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    seen: list[object] = [processor(), glibc_version(), visible, os.getenv("CUDA_DEVICE_ORDER")]
     try:
         nvml = ctypes.CDLL(driver.NVML)
     except OSError:
@@ -23,13 +23,13 @@ def glance() -> list[object]:
     if failure := nvml.nvmlInitWithFlags(0):
         return [*seen, failure]
     try:
-        return [*seen, *_driver(nvml), *_devices(nvml, by_uuid="GPU-" in (choice[0] or ""))]
+        return [*seen, *_driver(nvml), *_devices(nvml, by_uuid="GPU-" in (visible or ""))]
     finally:
         nvml.nvmlShutdown()
 
 
 def _without_nvml() -> list[object]:
-    """libcuda's version, and the machine's name in place of its GPUs, which are slow to list."""
+    """Return libcuda's version, and the machine's name for its GPUs, which are slow to list."""
     cuda = ctypes.c_int()
     try:
         status = ctypes.CDLL(driver.CUDA).cuDriverGetVersion(ctypes.byref(cuda))
@@ -39,7 +39,8 @@ def _without_nvml() -> list[object]:
 
 
 def _driver(nvml: ctypes.CDLL) -> list[object]:
-    version, cuda = ctypes.create_string_buffer(96), ctypes.c_int()
+    version = ctypes.create_string_buffer(96)
+    cuda = ctypes.c_int()
     statuses = [
         nvml.nvmlSystemGetDriverVersion(version, len(version)),
         nvml.nvmlSystemGetCudaDriverVersion_v2(ctypes.byref(cuda)),
@@ -51,7 +52,9 @@ def _devices(nvml: ctypes.CDLL, *, by_uuid: bool) -> list[object]:
     count = ctypes.c_uint()
     seen: list[object] = [nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))]
     for index in range(count.value):
-        handle, major, minor = ctypes.c_void_p(), ctypes.c_int(), ctypes.c_int()
+        handle = ctypes.c_void_p()
+        major = ctypes.c_int()
+        minor = ctypes.c_int()
         uuid = ctypes.create_string_buffer(96)
         status = nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle))
         status = status or nvml.nvmlDeviceGetCudaComputeCapability(

@@ -12,7 +12,9 @@ import sys
 import uuid
 from typing import Any
 
-_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute in cuda.h
+# CUdevice_attribute in cuda.h
+_CAPABILITY_MAJOR = 75
+_CAPABILITY_MINOR = 76
 
 
 class _CallFailed(Exception):

@@ -33,12 +33,16 @@ class Reading:
 
 @dataclass(frozen=True, slots=True)
 class SystemToolkit:
+    """A CUDA toolkit that is installed on the machine."""
+
     cuda: CudaVersion
     path: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Host:
+    """A machine, as it was probed or as its profile describes it."""
+
     platform: str
     glibc: Glibc | None
     driver: Driver | None
@@ -59,6 +63,7 @@ class Host:
         return tuple(dict.fromkeys(device.gpu for device in self.devices))
 
     def as_target(self, python: PythonVersion) -> Target:
+        """Return the machine as a target to solve for."""
         return Target(
             gpus=self.gpus,
             driver=self.driver if self.devices else None,

@@ -19,7 +19,7 @@ def compress(names: Iterable[str], limit: int | None = None) -> str:
     for stem, numbers in sorted(series.items()):
         if "" in numbers:
             parts.append(stem)
-        numbered = sorted(filter(None, numbers), key=lambda each: (len(each), each))
+        numbered = sorted(filter(None, numbers), key=lambda number: (len(number), number))
         ranges = ",".join(_ranges(numbered))
         if numbered:
             parts.append(f"{stem}[{ranges}]" if len(numbered) > 1 else stem + ranges)
@@ -36,7 +36,7 @@ def expand(text: str) -> list[str]:
     for stem, ranges, rest in re.findall(r"([\w.-]+)(?:\[([0-9,-]+)\]([\w.-]*))?", text):
         if not ranges:
             names.append(stem)
-        for first, _, last in (each.partition("-") for each in filter(None, ranges.split(","))):
+        for first, _, last in (span.partition("-") for span in filter(None, ranges.split(","))):
             numbers = range(int(first), int(last or first) + 1)
             if len(names) + numbers.stop - numbers.start > _MOST_NODES:
                 raise ValueError(f"{text!r} names more than {_MOST_NODES} nodes")
@@ -45,7 +45,12 @@ def expand(text: str) -> list[str]:
 
 
 def _ranges(numbers: list[str]) -> Iterator[str]:
-    runs = itertools.groupby(enumerate(numbers), lambda p: (int(p[1]) - p[0], len(p[1])))
-    for _, run in runs:
+    """Yield each run of consecutive numbers of one width, as in `01-04`."""
+
+    def run_of(entry: tuple[int, str]) -> tuple[int, int]:
+        position, number = entry
+        return int(number) - position, len(number)
+
+    for _, run in itertools.groupby(enumerate(numbers), run_of):
         first, *others = (number for _, number in run)
         yield f"{first}-{others[-1]}" if others else first

@@ -19,9 +19,9 @@ from cudalock.system.process import glibc_version
 
 def probe_host(*, toolkits: bool = False) -> Host:
     """Read this machine. Looking for toolkits may start nvcc, so it is done on request."""
-    from cudalock.host.driver import read_nvml
+    from cudalock.host.driver import read_driver
 
-    reading = read_nvml()
+    reading = read_driver()
     return Host(
         platform=current_platform(),
         glibc=current_glibc(),
@@ -46,18 +46,20 @@ def _cuda_order(reading: Reading) -> tuple[Device, ...]:
 
 
 def current_platform() -> str:
-    system, machine = platform.system().lower(), platform.machine().lower()
-    known = {f"{system_of(name)[1]}-{each}".lower(): name for name, each in MACHINES.items()}
-    return known.get(f"{system}-{machine}", f"{system}-{machine}")
+    """Return this machine's platform as conda names it, such as linux-64."""
+    here = f"{platform.system()}-{platform.machine()}".lower()
+    known = {f"{system_of(name)[1]}-{machine}".lower(): name for name, machine in MACHINES.items()}
+    return known.get(here, here)
 
 
 def current_glibc() -> Glibc | None:
-    """None where the C library is another one, as on Alpine and macOS."""
+    """Return glibc's version, or None where the C library is another, as on Alpine and macOS."""
     version = glibc_version()
     return Glibc.parse(version) if version else None
 
 
 def find_toolkits() -> tuple[SystemToolkit, ...]:
+    """Return the CUDA toolkits that variables name, that are in the usual places, or on PATH."""
     roots = [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
     roots += places.toolkits()
     found = {}
@@ -80,6 +82,7 @@ def _header_version(root: Path) -> CudaVersion | None:
 
 
 def nvcc_version(nvcc: Path) -> CudaVersion | None:
+    """Return the CUDA version that an nvcc reports, or None if it does not run."""
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
         output = subprocess.run([nvcc, "--version"], capture_output=True, timeout=10).stdout
         if match := re.search(rb"release (\d+)\.(\d+)", output):
@@ -88,6 +91,7 @@ def nvcc_version(nvcc: Path) -> CudaVersion | None:
 
 
 def gcc_major(gcc: str) -> int | None:
+    """Return the major version that a gcc reports, or None if it does not run."""
     with contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired):
         output = subprocess.run([gcc, "-dumpversion"], capture_output=True, timeout=10).stdout
         return int(output.partition(b".")[0])

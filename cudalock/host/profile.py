@@ -20,7 +20,7 @@ _REMAKE = "write it again with `cudalock host --save FILE` on that machine"
 
 
 def describe(host: Host) -> dict[str, Any]:
-    """A host as JSON, without paths or serial numbers, so that it can be committed."""
+    """Return a host as JSON, without paths or serial numbers, so that it can be committed."""
     return {
         "platform": host.platform,
         "glibc": host.glibc and str(host.glibc),
@@ -38,10 +38,12 @@ def describe(host: Host) -> dict[str, Any]:
 
 
 def save_profile(host: Host, path: Path) -> None:
+    """Write the profile of one machine."""
     write_text(path, json.dumps({"version": FORMAT_VERSION, **describe(host)}, indent=2) + "\n")
 
 
 def describe_cluster(hosts: Sequence[Host], missed: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+    """Return groups of nodes as JSON, and for each reason the nodes that were not reached."""
     return {
         "groups": [{"nodes": list(host.nodes), **describe(host)} for host in hosts],
         "not_reached": [{"nodes": list(nodes), "reason": why} for why, nodes in missed.items()],
@@ -49,12 +51,13 @@ def describe_cluster(hosts: Sequence[Host], missed: Mapping[str, Sequence[str]])
 
 
 def save_cluster(hosts: Sequence[Host], missed: Mapping[str, Sequence[str]], path: Path) -> None:
+    """Write the profile of a cluster."""
     document = {"version": FORMAT_VERSION, **describe_cluster(hosts, missed)}
     write_text(path, json.dumps(document, indent=2) + "\n")
 
 
 def load_profiles(paths: Sequence[Path], excluded: Iterable[str] = ()) -> list[Host]:
-    """One host for each machine or group of nodes, less those in lists such as `n[1-3]`."""
+    """Return a host for each machine or group of nodes, less those in lists such as `n[1-3]`."""
     try:
         left_out = {node for text in excluded for node in expand(text)}
     except ValueError as error:
@@ -64,15 +67,18 @@ def load_profiles(paths: Sequence[Path], excluded: Iterable[str] = ()) -> list[H
     if unknown := left_out - {node for host in hosts for node in host.nodes}:
         fix = "" if hosts else "name the cluster's profile too, with --host FILE"
         raise bad_input(f"--exclude-nodes: no profile has {compress(unknown, 60)}", fix)
-    kept = [replace(h, nodes=tuple(n for n in h.nodes if n not in left_out)) for h in hosts]
-    kept = [now for was, now in zip(hosts, kept, strict=True) if now.nodes or not was.nodes]
+    kept = []
+    for host in hosts:
+        nodes = tuple(node for node in host.nodes if node not in left_out)
+        if nodes or not host.nodes:
+            kept.append(replace(host, nodes=nodes))
     if hosts and not kept:
         raise bad_input("--exclude-nodes leaves no node")
     return kept
 
 
 def nodes_not_reached(paths: Iterable[Path]) -> list[str]:
-    """The nodes that some profiles, which are known to load, could not describe."""
+    """Return the nodes that some profiles, which are known to load, could not describe."""
     documents = (json.loads(read_text(path)) for path in paths)
     missed = (group for document in documents for group in document.get("not_reached", ()))
     return [node for group in missed for node in group.get("nodes", ())]
@@ -108,6 +114,7 @@ def _parse(saved: dict[str, Any], path: Path) -> list[Host]:
 
 
 def parse_host(saved: dict[str, Any]) -> Host:
+    """Return the host that `describe` has turned into JSON."""
     devices = tuple(
         Device(
             gpu=Gpu(gpu["name"].strip(), Capability.parse(gpu["capability"])),

@@ -27,6 +27,8 @@ from cudalock.request.sources import configured_options, sources_of
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Access:
+    """What one install may ask, and with which credentials."""
+
     sources: Sources
     """For the requirements of builds."""
     mirrors: Sources
@@ -39,6 +41,7 @@ class Access:
     """Those that flags name."""
 
     def http(self) -> Http:
+        """Return a client that knows the logins of the allowed addresses."""
         http = Http(self.sources.network)
         for address in self.addresses:
             http.credentials.learn(address)
@@ -46,6 +49,7 @@ class Access:
 
 
 def access_for(target: LockedTarget, lock_dir: Path, options: InstallOptions) -> Access:
+    """Merge the flags, this machine's settings and the lock's inputs into what may be used."""
     request = _request(target, lock_dir)
     flags = options.places or Options()
     flags = replace(flags, isolated=flags.isolated or request.options.isolated)
@@ -68,37 +72,40 @@ def access_for(target: LockedTarget, lock_dir: Path, options: InstallOptions) ->
             return is_allowed(source.url)
         return is_set(source.url)
 
+    def is_open(source: Source) -> bool:
+        has_no_secret = source.url == source.address and "${" not in source.url
+        return source.scope == "project" and (is_usable(source) or has_no_secret)
+
     usable = _only(everything, is_usable)
     if everything.indexes and not is_usable(everything.indexes[-1]):
         usable = replace(usable, indexes=(*usable.indexes, *filter(is_usable, own.indexes[-1:])))
-    addresses = [each.url for each in with_project.origins or () if is_usable(each)]
+    addresses = [source.url for source in with_project.origins or () if is_usable(source)]
     addresses += filter(is_allowed, written_addresses(request))
     mirrors = (os.environ.get(name, "") for name in ("CUDALOCK_TORCH_INDEX", "CUDALOCK_VENDORS"))
     addresses += filter(is_set, mirrors)
     return Access(
         sources=usable,
-        mirrors=_only(own, lambda each: each.scope in ("flag", "machine") and is_set(each.url)),
-        open_sources=_only(
-            everything, lambda each: each.scope == "project" and (is_usable(each) or _is_open(each))
-        ),
-        addresses=[each for each in dict.fromkeys(addresses) if server_of(each)],
+        mirrors=_only(own, _is_users_own),
+        open_sources=_only(everything, is_open),
+        addresses=list(filter(server_of, dict.fromkeys(addresses))),
         channels=flags.channels or (),
     )
 
 
 def _only(sources: Sources, test: Callable[[Source], bool]) -> Sources:
-    indexes, links = filter(test, sources.indexes), filter(test, sources.find_links)
+    indexes = filter(test, sources.indexes)
+    links = filter(test, sources.find_links)
     return replace(sources, indexes=tuple(indexes), find_links=tuple(links))
 
 
-def _is_open(source: Source) -> bool:
-    return source.url == source.address and "${" not in source.url
+def _is_users_own(source: Source) -> bool:
+    return source.scope in ("flag", "machine") and is_set(source.url)
 
 
 def _request(target: LockedTarget, lock_dir: Path) -> Request:
     """Read the lock's inputs. Without them the request is empty, and the lock still installs."""
     try:
-        inputs = [lock_dir / each for each in target.inputs]
+        inputs = [lock_dir / name for name in target.inputs]
         return read_as_written(inputs, parse_flags(target.flags), lock_dir)
     except CudalockError:
         return Request(wanted=())

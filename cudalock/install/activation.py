@@ -12,8 +12,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cudalock.cuda.building import compiled_for, toolchain_variables
-from cudalock.cuda.target import MACHINES
 from cudalock.files.storage import replace_file
+from cudalock.install.conda_layer import conda_toolkit
 from cudalock.install.environment import (
     EARLY_VARIABLES,
     GENERATIONS,
@@ -98,7 +98,7 @@ def write_activation(target: LockedTarget, prefix: Prefix) -> None:
     """Write a new generation's scripts. A plain venv keeps uv's bin/activate, with a lease."""
     chosen = dict(target.variables)
     early = _exports({**package_variables(prefix.root), **chosen})
-    late = _exports(_cuda_path(target, prefix.root)) + _for_builds(target, prefix)
+    late = _exports(_cuda_path(target, prefix.root)) + _toolchain_script(target, prefix)
     late += _exports({name: chosen[name] for name in chosen if f"export {name}=" in late})
     for name, text in ((EARLY_VARIABLES, early), (LATE_VARIABLES, late)):
         if text:
@@ -108,13 +108,15 @@ def write_activation(target: LockedTarget, prefix: Prefix) -> None:
     kind = "CONDA_PREFIX" if target.conda_layer else "VIRTUAL_ENV"
     lease = _LEASE.format(kind=kind, leases=leases.FOLDER, generations=GENERATIONS)
     if target.conda_layer or early or late:
-        scripts = (os.path.relpath(each, prefix.root) for each in activation_scripts(prefix.root))
+        scripts = (
+            os.path.relpath(script, prefix.root) for script in activation_scripts(prefix.root)
+        )
         text = _ACTIVATE.format(
             heading=_HEADING,
             root=shlex.quote(str(prefix.root)),
             kind=kind,
             lease=lease,
-            sourcing="\n".join(f'. "$_cudalock_root"/{shlex.quote(each)}' for each in scripts),
+            sourcing="\n".join(f'. "$_cudalock_root"/{shlex.quote(script)}' for script in scripts),
         )
     else:
         text = f"{os.fsdecode(activate.read_bytes())}\n{lease}"
@@ -147,7 +149,7 @@ def _write(path: Path, text: str) -> None:
     replace_file(path, text.encode(errors="surrogateescape"))
 
 
-def _for_builds(target: LockedTarget, prefix: Prefix) -> str:
+def _toolchain_script(target: LockedTarget, prefix: Prefix) -> str:
     if target.toolchain is None:
         return ""
     return (
@@ -192,7 +194,7 @@ def _extensions_name(target: LockedTarget, toolchain: Toolchain, prefix: Prefix)
     torch's own folder is shared by every torch and GPU, and the prefix may be read-only.
     """
     chips = compiled_for(target.solved_for.gpus, toolchain.cuda)
-    facts = (str(prefix.root), [each.sha256 for each in target.packages], chips)
+    facts = (str(prefix.root), [package.sha256 for package in target.packages], chips)
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
@@ -205,13 +207,13 @@ def package_variables(root: Path) -> dict[str, str]:
     found: dict[str, str] = {}
     for path in sorted(root.glob("etc/conda/env_vars.d/*.json")):
         with contextlib.suppress(ValueError, AttributeError):
-            listed = json.loads(path.read_bytes()).items()
-            found.update({k: str(v) for k, v in listed if re.fullmatch(r"[A-Za-z_]\w*", k)})
+            for name, value in json.loads(path.read_bytes()).items():
+                if re.fullmatch(r"[A-Za-z_]\w*", name):
+                    found[name] = str(value)
     return found
 
 
 def _cuda_path(target: LockedTarget, root: Path) -> dict[str, str]:
-    """A CuPy wheel looks there for the headers that conda supplies in place of NVIDIA's."""
-    machine = MACHINES[target.solved_for.platform].replace("aarch64", "sbsa")
-    folder = root / "targets" / f"{machine}-linux"
+    """Return CUDA_PATH if conda has the CUDA headers, for which a CuPy wheel looks there."""
+    folder = conda_toolkit(target, root)
     return {"CUDA_PATH": str(folder)} if (folder / "include" / "cuda_fp16.h").exists() else {}

@@ -1,7 +1,12 @@
 """The cache of built wheels.
 
-A folder for each source and toolchain holds one entry for each set of values that a build of it
-could have read. An entry has the wheel and a record, which says when the wheel may be used.
+A folder for each source and toolchain holds one entry for each set of *inputs* that a build of it
+could have read: variables, the packages of the environment, and a folder's place in git's history.
+An entry has the wheel and a record, which says when the wheel may be used.
+
+A variable counts if build tools are known to read it, or if its name is among the *words* of the
+package's sources. So a wheel serves in any shell that differs only in other variables. Words and
+values are kept only as digests, since a cache may be shared.
 """
 
 from __future__ import annotations
@@ -26,61 +31,6 @@ from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.system.files import remove
 
 _RECORD = "build.json"
-
-
-class Built(NamedTuple):
-    wheel: Path
-    built_in: Path
-    """The generation that it was built in, which its files may name."""
-
-
-def builds_folder() -> Path:
-    """Where built wheels are kept. A team's folder may be one that this user can only read."""
-    shared = os.environ.get("CUDALOCK_BUILDS_DIR")
-    return Path(os.path.abspath(shared)) if shared else writable(cache_dir() / "builds")
-
-
-def find_build(place: Path, inputs: Mapping[str, str]) -> Built | None:
-    """Return the newest wheel that is whole, and was built with the same inputs."""
-    for entry, record in _entries(place, inputs):
-        with contextlib.suppress(OSError, LookupError, TypeError):
-            for wheel in entry.glob("*.whl"):
-                if [wheel.name, record_hash(str(wheel))] == record["wheel"]:
-                    return Built(wheel, Path(record["built_in"]))
-    return None
-
-
-def store_build(
-    draft: Path, words: frozenset[str], inputs: Mapping[str, str], generation: Path
-) -> Built:
-    """Make an entry of a folder with a new wheel, in place of those for the same inputs."""
-    wheel = next(draft.glob("*.whl"))
-    record = {
-        "wheel": [wheel.name, record_hash(str(wheel))],
-        "built_in": str(generation),
-        "inputs": digest_of(inputs, words),
-        "words": sorted(words),
-    }
-    (draft / _RECORD).write_text(json.dumps(record), encoding="utf-8")
-    for superseded, _ in list(_entries(draft.parent, inputs)):
-        with contextlib.suppress(OSError):  # it is a colleague's
-            remove(superseded)
-    entry = draft.rename(draft.with_name(f"wheel-{time.time_ns()}"))
-    return Built(entry / wheel.name, generation)
-
-
-def _entries(place: Path, inputs: Mapping[str, str]) -> Iterator[tuple[Path, Any]]:
-    """Yield the entries for these inputs, newest first, each with its record."""
-    for entry in sorted(place.glob("wheel-*"), reverse=True):
-        record = read_json(entry / _RECORD)
-        try:
-            is_match = record["inputs"] == digest_of(inputs, frozenset(record["words"]))
-        except (LookupError, TypeError):
-            continue
-        if is_match:
-            yield entry, record
-
-
 # What compilers, build systems and backends read by themselves.
 _TOOLS_READ = re.compile(
     r"CC|CXX|CPP|FC|F77|F90|AR|AS|LD|RANLIB|STRIP|CL|_CL_|LINK|_LINK_|INCLUDE|LIB|LIBS|LDLIBS"
@@ -116,6 +66,61 @@ _ASKS_GIT = {"git", "scm", "setuptools_scm", "vcs", "versioneer", "versioningit"
 # The names of the inputs that are not variables. No variable's name has an `=`.
 _HISTORY = "=history"
 _PACKAGE = "=package "
+
+
+class Built(NamedTuple):
+    """A wheel in the cache."""
+
+    wheel: Path
+    built_in: Path
+    """The generation that it was built in, which its files may name."""
+
+
+def builds_folder() -> Path:
+    """Return where built wheels are kept. This user may only be able to read a team's folder."""
+    shared = os.environ.get("CUDALOCK_BUILDS_DIR")
+    return Path(os.path.abspath(shared)) if shared else writable(cache_dir() / "builds")
+
+
+def find_build(folder: Path, inputs: Mapping[str, str]) -> Built | None:
+    """Return the newest wheel that is whole, and was built with the same inputs."""
+    for entry, record in _entries(folder, inputs):
+        with contextlib.suppress(OSError, LookupError, TypeError):
+            for wheel in entry.glob("*.whl"):
+                if [wheel.name, record_hash(str(wheel))] == record["wheel"]:
+                    return Built(wheel, Path(record["built_in"]))
+    return None
+
+
+def store_build(
+    draft: Path, words: frozenset[str], inputs: Mapping[str, str], generation: Path
+) -> Built:
+    """Make an entry of a folder with a new wheel, in place of those for the same inputs."""
+    wheel = next(draft.glob("*.whl"))
+    record = {
+        "wheel": [wheel.name, record_hash(str(wheel))],
+        "built_in": str(generation),
+        "inputs": digest_of(inputs, words),
+        "words": sorted(words),
+    }
+    (draft / _RECORD).write_text(json.dumps(record), encoding="utf-8")
+    for superseded, _ in list(_entries(draft.parent, inputs)):
+        with contextlib.suppress(OSError):  # it is a colleague's
+            remove(superseded)
+    entry = draft.rename(draft.with_name(f"wheel-{time.time_ns()}"))
+    return Built(entry / wheel.name, generation)
+
+
+def _entries(folder: Path, inputs: Mapping[str, str]) -> Iterator[tuple[Path, Any]]:
+    """Yield the entries for these inputs, newest first, each with its record."""
+    for entry in sorted(folder.glob("wheel-*"), reverse=True):
+        record = read_json(entry / _RECORD)
+        try:
+            is_match = record["inputs"] == digest_of(inputs, frozenset(record["words"]))
+        except (LookupError, TypeError):
+            continue
+        if is_match:
+            yield entry, record
 
 
 def words_of(top: Path, package: LockedPackage) -> frozenset[str]:
@@ -160,7 +165,7 @@ def inputs_of(
 
 def digest_of(inputs: Mapping[str, str], words: frozenset[str]) -> str:
     """Return one digest of the inputs that a build of sources with these words could read."""
-    readable = sorted(item for item in inputs.items() if _could_read(item[0], words))
+    readable = sorted((name, value) for name, value in inputs.items() if _could_read(name, words))
     return hashlib.sha256(ascii(readable).encode()).hexdigest()
 
 

@@ -15,7 +15,7 @@ from cudalock.build.uv_settings import uv_command, uv_environment
 from cudalock.core.findings import Finding, Refused, bad_input
 from cudalock.cuda.building import Recipe, build_switches, recipe_of
 from cudalock.diagnosis.commands import with_nvcc_advice
-from cudalock.files.storage import cache_dir, writable
+from cudalock.files.storage import writable
 from cudalock.index.files import Content, File
 from cudalock.index.git import Repository
 from cudalock.index.http import Http
@@ -32,7 +32,7 @@ from cudalock.install.build_cache import (
     words_of,
 )
 from cudalock.install.environment import activated, prefix_of
-from cudalock.install.mirrors import fetch_file, relocated
+from cudalock.install.mirrors import cached_path, fetch_file, relocated
 from cudalock.install.options import InstallOptions
 from cudalock.install.prefix import Prefix, make_folder, read_json
 from cudalock.install.reuse import replace_path
@@ -49,6 +49,8 @@ _RESUME = "mend the cause and install again; what was fetched and built so far i
 
 
 class Builder:
+    """Builds and installs the source packages of one generation."""
+
     def __init__(
         self,
         target: LockedTarget,
@@ -58,7 +60,6 @@ class Builder:
         access: Access,
     ) -> None:
         self._access = access
-        self._package_sources = access.sources
         self._target = target
         self._lock_dir = lock_dir
         self._prefix = prefix
@@ -67,6 +68,7 @@ class Builder:
         """For what outlives a generation."""
 
     def install(self, package: LockedPackage) -> None:
+        """Install a package: in place if it is editable, and else from a built wheel."""
         env = self._environment(package)
         log = make_folder(self._lasting.meta / "logs") / f"{package.name}.log"
         remove(log)
@@ -119,6 +121,7 @@ class Builder:
         return built
 
     def _key(self, package: LockedPackage) -> str:
+        """Return a digest of the sources and the toolchain, which names a folder of the cache."""
         facts: list[object] = [package.subdirectory, built_against(package, self._target)]
         if source := package.sha256 or package.commit:
             facts.append(source)
@@ -159,7 +162,7 @@ class Builder:
         return words
 
     def _download(self, package: LockedPackage, folder: Path) -> None:
-        http = Http(self._package_sources.network)
+        http = Http(self._access.sources.network)
         url = http.credentials.learn(package.location(self._lock_dir))
         file = File(package.filename, url, package.sha256)
         with contextlib.closing(http), contextlib.closing(Content(file, http)) as content:
@@ -173,7 +176,7 @@ class Builder:
         if package.path and Path(package.path).name == package.commit:  # in a folder of downloads
             return Path(package.path)
         url = package.location(self._lock_dir)
-        return Repository(url, self._package_sources.network).checkout(package.commit or "")
+        return Repository(url, self._access.sources.network).checkout(package.commit or "")
 
     def _folder(self, package: LockedPackage) -> Path:
         folder = (self._lock_dir / (package.path or "")).resolve()
@@ -192,7 +195,7 @@ class Builder:
         return copy / (package.subdirectory or "")
 
     def _isolation(self, package: LockedPackage) -> list[str]:
-        """uv's options for the environment that a package is built in."""
+        """Return uv's options for the environment that a package is built in."""
         if package.evidence.torch_link:
             return ["--no-build-isolation"]
         if not package.build_requirements:
@@ -202,7 +205,7 @@ class Builder:
         tools = relocated(package.build_requirements, self._lock_dir, self._access, self._options)
         with contextlib.closing(self._access.http()) as http:
             for tool in tools:
-                kept = writable(cache_dir() / "files") / tool.sha256 / tool.filename
+                kept = cached_path(tool.sha256, tool.filename)
                 file = File(tool.filename, tool.location(self._lock_dir), tool.sha256)
                 fetch_file(file, kept, http, self._options.progress)
                 lines.append(f"{tool.name} @ {kept.as_uri()}\n")
@@ -219,13 +222,12 @@ class Builder:
         self._options.progress(f"Building {package.name} {package.version}")
 
     def _switches(self, package: LockedPackage) -> dict[str, str]:
-        toolchain, gpus = self._target.toolchain, self._target.solved_for.gpus
-        return build_switches(package.name, gpus, toolchain.cuda if toolchain else None)
+        cuda = self._target.toolchain.cuda if self._target.toolchain else None
+        return build_switches(package.name, self._target.solved_for.gpus, cuda)
 
     def _environment(self, package: LockedPackage) -> dict[str, str]:
-        env = activated(self._prefix.root, uv_environment(self._package_sources)) | self._switches(
-            package
-        )
+        env = activated(self._prefix.root, uv_environment(self._access.sources))
+        env |= self._switches(package)
         jobs = children.parallel_jobs((recipe_of(package.name) or Recipe()).job_memory)
         env.setdefault("MAX_JOBS", str(jobs))
         env.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", env["MAX_JOBS"])
@@ -241,8 +243,7 @@ class Builder:
         env: dict[str, str],
         log: Path,
     ) -> None:
-        command = [*uv_command(), *arguments]
-        command += ["--python", str(self._prefix.python)]
+        command = [*uv_command(), *arguments, "--python", str(self._prefix.python)]
         if self._options.offline:
             command.append("--offline")
         with log.open("ab") as output:

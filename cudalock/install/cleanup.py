@@ -1,4 +1,4 @@
-"""Removing the generations that no job uses any more."""
+"""Removing the generations that no job uses any more. In doubt, a job does."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudalock.install.environment import CURRENT
-from cudalock.install.generations import Generations
+from cudalock.install.generations import FlatPrefix, Generations
 from cudalock.install.prefix import Prefix
 from cudalock.install.users_files import UsersFiles
 from cudalock.system.files import is_folder, remove
@@ -23,6 +23,25 @@ from cudalock.system.process import host_name, user_id
 _ESSENTIAL_LINKS = ("pyvenv.cfg", "include", "lib64", "bin", "lib", "conda-meta")
 # Each Slurm job leaves a lease. Below this number they are not worth a question to Slurm.
 _MANY_LEASES = 1000
+# For how long a lease counts once its job seems to be over.
+_GRACE_SECONDS = 30 * 24 * 3600
+
+
+class _Holder(NamedTuple):
+    """The fields of a lease's name."""
+
+    host: str
+    machine: str
+    cluster: str
+    job: str
+    pid: str
+    token: str
+
+
+class _Slurm(NamedTuple):
+    cluster: str
+    jobs: Collection[str]
+    lists_all_users: bool
 
 
 def clean_if_free(generations: Generations) -> None:
@@ -68,7 +87,7 @@ def _retire(generation: Prefix, generations: Generations) -> bool:
             return False
         if is_folder(generation.leases):
             _drop_ended_leases(generation)
-        if is_used_here(generation):
+        if _is_used_here(generation):
             return False
         if is_folder(generation.leases):
             try:
@@ -85,77 +104,67 @@ def _retire(generation: Prefix, generations: Generations) -> bool:
 
 
 def _drop_ended_leases(generation: Prefix) -> None:
-    """Keep them while a job's children run here, since only a lease tells other hosts of those."""
-    ended = list(ended_leases(generation))
-    if ended and not is_used_here(generation):
+    """Remove the ended leases, unless a job's children still run here.
+
+    Only a lease tells other hosts of those.
+    """
+    ended = list(_ended_leases(generation))
+    if ended and not _is_used_here(generation):
         for lease in ended:
             remove(lease)
 
 
 def _remove_dead_links(generations: Generations) -> None:
     """Remove the links to entries that are gone, and those that a clone put in our place."""
-    parts = _ESSENTIAL_LINKS if generations.all() == generations.numbered() else ()
+    is_flat = FlatPrefix(generations.root).exists()
     for path in filter(Path.is_symlink, generations.root.iterdir()):
-        is_ours = os.readlink(path) == f"{CURRENT}/{path.name}"
-        if (is_ours and not path.exists()) or (not is_ours and path.name in parts):
+        if os.readlink(path) == f"{CURRENT}/{path.name}":
+            is_dead = not path.exists()
+        else:
+            is_dead = path.name in _ESSENTIAL_LINKS and not is_flat
+        if is_dead:
             path.unlink()
 
 
 def _remove_unused_pythons(generations: Generations) -> None:
     users = generations.all()
-    if all(each.state_file.exists() for each in users):  # or a draft may be about to use one
-        used = {part for each in users for part in each.base_python().parts}
+    if all(user.state_file.exists() for user in users):  # or a draft may be about to use one
+        used = {part for user in users for part in user.base_python().parts}
         for folder in generations.meta.glob("python-*"):
             if folder.name not in used:
                 remove(folder)
 
 
-# For how long a lease counts once its job seems to be over.
-_GRACE_SECONDS = 30 * 24 * 3600
-
-
-class _Holder(NamedTuple):
-    """The fields of a lease's name."""
-
-    host: str
-    machine: str
-    cluster: str
-    job: str
-    pid: str
-    token: str
-
-
-class _Slurm(NamedTuple):
-    cluster: str
-    jobs: Collection[str]
-    lists_all_users: bool
-
-
-def ended_leases(generation: Prefix) -> Iterator[Path]:
+def _ended_leases(generation: Prefix) -> Iterator[Path]:
     """Yield the leases whose process or Slurm job is known to be over, and the expired ones."""
     holders = {path: _holder_of(path) for path in generation.leases.glob("*")}
     here = this_machine()
     slurm = None
-    if any(each and each.job and each.machine != here for each in holders.values()):
+    if any(holder and holder.job and holder.machine != here for holder in holders.values()):
         slurm = _ask_slurm()
     for path, holder in holders.items():
         try:
             status = path.lstat()
         except FileNotFoundError:
             continue
-        is_listed = slurm and (slurm.lists_all_users or status.st_uid == user_id())
-        if holder and holder.machine == here:
-            has_ended = not is_running(int(holder.pid))
-        elif holder and slurm and holder.cluster == slurm.cluster and holder.job in slurm.jobs:
-            has_ended = False
-        elif holder and slurm and holder.cluster == slurm.cluster and holder.job and is_listed:
-            has_ended = True
-        elif holder and not _is_from_this_host(holder):
-            has_ended = False
-        else:
-            has_ended = time.time() - status.st_mtime > _GRACE_SECONDS
-        if has_ended:
+        if _has_ended(holder, status, here, slurm):
             yield path
+
+
+def _has_ended(
+    holder: _Holder | None, lease: os.stat_result, here: str, slurm: _Slurm | None
+) -> bool:
+    has_expired = time.time() - lease.st_mtime > _GRACE_SECONDS
+    if holder is None:
+        return has_expired
+    if holder.machine == here:
+        return not is_running(int(holder.pid))
+    if slurm and holder.cluster == slurm.cluster:
+        if holder.job in slurm.jobs:
+            return False
+        if holder.job and (slurm.lists_all_users or lease.st_uid == user_id()):
+            return True
+    return has_expired and _is_from_this_host(holder)
 
 
 def _is_from_this_host(holder: _Holder) -> bool:
@@ -167,7 +176,7 @@ def _is_from_this_host(holder: _Holder) -> bool:
     return holder.host == host_name() or this_machine().startswith(f"{boot}.")
 
 
-def is_used_here(generation: Prefix) -> bool:
+def _is_used_here(generation: Prefix) -> bool:
     """Does a process on this machine run in it? This finds the children that a job left behind."""
     root = bytes(generation.root)
     variables = {b"VIRTUAL_ENV=" + root, b"CONDA_PREFIX=" + root}

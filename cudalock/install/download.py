@@ -17,7 +17,7 @@ from cudalock.index.git import Repository
 from cudalock.index.source_metadata import sdist_metadata, tree_metadata
 from cudalock.index.sources import Network, Sources
 from cudalock.install.access import Access, access_for
-from cudalock.install.mirrors import fetch_file, relocated
+from cudalock.install.mirrors import channel_subdir, fetch_file, relocated
 from cudalock.install.options import InstallOptions
 from cudalock.install.toolchain import file_of
 from cudalock.lock.model import LockedPackage, LockedTarget
@@ -34,46 +34,49 @@ _AT_ONCE = 4
 def download(
     target: LockedTarget, lock_dir: Path, folder: Path, options: InstallOptions
 ) -> list[Finding]:
-    """A file that is already there, with the right hash, is not fetched again."""
+    """Put a target's files, repositories, Python and build tools into a folder.
+
+    A file that is already there, with the right hash, is not fetched again.
+    """
     check_destination(folder)
     folder.mkdir(parents=True, exist_ok=True)
     access = access_for(target, lock_dir, options)
     network = access.sources.network
     packages = relocated(target.files, lock_dir, access, options)
-    files = {_place(each, folder): _file(each, lock_dir) for each in packages if each.sha256}
-    files |= {folder / each.filename: file_of(each) for each in target.archives}
+    files = {
+        _place(package, folder): File(package.filename, package.location(lock_dir), package.sha256)
+        for package in packages
+        if package.sha256
+    }
+    files |= {folder / archive.filename: file_of(archive) for archive in target.archives}
     findings: list[Finding] = []
     if not target.conda_layer:
         findings += _add_python(target, folder, files, network)
     _fetch_all(files, access, options)
-    for package in (each for each in packages if each.commit):
-        check_destination(place := folder / "git" / str(package.commit))
-        if not place.exists():
-            tree = Repository(package.location(lock_dir), network).checkout(str(package.commit))
-            remove(draft := place.with_suffix(".draft"))
-            shutil.copytree(tree, draft, symlinks=True)
-            draft.rename(place)
+    for package in packages:
+        if package.commit:
+            _add_checkout(package.location(lock_dir), package.commit, folder, network)
     for requires in dict.fromkeys(_build_requirements(target, lock_dir, folder)):
-        tools = build_tools(requires, target.solved_for, access.sources)
+        tools = _build_tools(requires, target.solved_for, access.sources)
         _fetch_all({folder / file.filename: file for file in tools}, access, options)
     return findings
 
 
 def _place(package: LockedPackage, folder: Path) -> Path:
-    """Return where a package's file goes in a folder of downloads.
-
-    Conda's files go below their platform, as in a channel.
-    """
-    subdir = (package.url or package.path or "").split("/")[-2:-1] if package.conda else []
-    return folder.joinpath(*map(_plain, [*subdir, package.filename]))
+    """Return where a package's file goes in a folder of downloads, and never outside it."""
+    names = [*channel_subdir(package), package.filename]
+    return folder.joinpath(*("_" if name in ("", ".", "..") else name for name in names))
 
 
-def _plain(name: str) -> str:
-    return name if name not in ("", ".", "..") else "_"
-
-
-def _file(package: LockedPackage, lock_dir: Path) -> File:
-    return File(package.filename, package.location(lock_dir), package.sha256)
+def _add_checkout(url: str, commit: str, folder: Path, network: Network) -> None:
+    place = folder / "git" / commit
+    check_destination(place)
+    if not place.exists():
+        tree = Repository(url, network).checkout(commit)
+        draft = place.with_suffix(".draft")
+        remove(draft)
+        shutil.copytree(tree, draft, symlinks=True)
+        draft.rename(place)
 
 
 def _add_python(
@@ -88,13 +91,14 @@ def _add_python(
         yield Finding("python-missing", "warning", message)
         return
     places = save_records(records, target.runs_on.python, folder)
-    files |= {p: File(r.filename, r.url, r.sha256) for p, r in zip(places, records, strict=True)}
+    for place, record in zip(places, records, strict=True):
+        files[place] = File(record.filename, record.url, record.sha256)
 
 
 def _build_requirements(
     target: LockedTarget, lock_dir: Path, folder: Path
 ) -> Iterator[tuple[str, ...]]:
-    """Those of the source packages for which the lock has none."""
+    """Yield the build requirements of the source packages for which the lock has none."""
     for package in target.wheel_layer:
         if package.source == "wheel" or package.evidence.torch_link or package.build_requirements:
             continue
@@ -102,9 +106,9 @@ def _build_requirements(
             with _place(package, folder).open("rb") as stream:
                 metadata = sdist_metadata(stream, package.filename)
         else:
-            tree = (
-                folder / "git" / package.commit if package.commit else lock_dir / str(package.path)
-            )
+            tree = lock_dir / str(package.path)
+            if package.commit:
+                tree = folder / "git" / package.commit
             metadata = tree_metadata(tree / (package.subdirectory or ""))
         yield tuple(metadata.build_requires)
 
@@ -118,9 +122,10 @@ def _fetch_all(files: dict[Path, File], access: Access, options: InstallOptions)
         list(pool.map(fetch, files))
 
 
-def build_tools(requires: Sequence[str], target: Target, sources: Sources) -> list[File]:
+def _build_tools(requires: Sequence[str], target: Target, sources: Sources) -> list[File]:
+    """Return the wheels that an isolated build with these requirements will ask for."""
     with Session(sources) as session:
         result = solve(session, build_problem(requires, target))
         if isinstance(result, Failure):
             raise Refused(diagnose(session, result).finding)
-        return [each.file for each in result.choices.values()]
+        return [choice.file for choice in result.choices.values()]

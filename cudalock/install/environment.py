@@ -50,7 +50,9 @@ def activated(prefix: Path | str, base_env: Mapping[str, str]) -> dict[str, str]
         if path := library_path(root, env.pop("LD_LIBRARY_PATH", "")):
             env["LD_LIBRARY_PATH"] = path
     scripts = activation_scripts(root)
-    theirs = [each for each in scripts if not each.endswith((EARLY_VARIABLES, LATE_VARIABLES))]
+    theirs = [
+        script for script in scripts if not script.endswith((EARLY_VARIABLES, LATE_VARIABLES))
+    ]
     # A shell is slow to start, and is needed only to run cudalock's scripts around the packages'.
     needs_order = theirs and theirs != scripts
     if not needs_order and _set_variables(root, env):
@@ -64,13 +66,13 @@ def _set_variables(root: str, env: dict[str, str]) -> bool:
         return False
     import json
 
-    from cudalock.install.hooks import toolchain as toolchain_hook
-
     with open(f"{root}/{VARIABLES}", "rb") as stream:
         settings = json.load(stream)
     env.update(settings["variables"])
     if "toolchain" not in settings:
         return True
+    from cudalock.install.hooks import toolchain as toolchain_hook
+
     if not toolchain_hook.cache_folder(env):
         return False
     env.pop(toolchain_hook.MARK, None)
@@ -105,7 +107,7 @@ def for_job(generation: str, base_env: Mapping[str, str]) -> dict[str, str]:
 
 
 def activation_scripts(prefix: Path | str) -> list[str]:
-    """Return them in conda's order: variables, then packages' scripts. The toolchain's is last."""
+    """Return the scripts in conda's order: variables, the packages', and last the toolchain's."""
     folder = f"{prefix}/etc/conda/activate.d"
     names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
     packages = [f"{folder}/{name}" for name in names if name.endswith(layout.SCRIPT_SUFFIX)]

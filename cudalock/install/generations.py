@@ -32,22 +32,60 @@ from cudalock.system.files import HAS_LINKS, is_folder, remove
 from cudalock.system.leases import Lease, take_lease
 from cudalock.system.locking import exclusive
 
+_USUAL_PARTS = ("CACHEDIR.TAG", "etc", "include", "lib64", "pyvenv.cfg", "share")
+# These say which other parts there are, and that there is an environment at all.
+_LAST_PARTS = ("bin", "lib", "conda-meta")
+
+
+class FlatPrefix(Prefix):
+    """An environment that lies in the prefix itself, where the links to a generation belong.
+
+    A copy that follows links makes one, and so did the first release. It is out of date: it is
+    replaced and removed as an old generation is.
+    """
+
+    def exists(self) -> bool:
+        """Has the prefix real folders where the links should be?"""
+        has_parts = any(is_folder(self.root / name) for name in _LAST_PARTS)
+        return HAS_LINKS and is_folder(self.meta) and has_parts
+
+    def parts(self) -> list[str]:
+        """Return the folders that packages use. All else in the prefix is the user's, and stays."""
+        files = [
+            file for package in installed_packages(self.root).values() for file in package.files
+        ]
+        for _, info in all_distributions(self.root):
+            files += files_of(info, self.root)
+        used = {file.partition("/")[0] for file in files}.union(_USUAL_PARTS)
+        names = [*sorted(used - {META, *_LAST_PARTS}), *_LAST_PARTS]
+        present = set(os.listdir(self.root))
+        return [name for name in names if name in present and not (self.root / name).is_symlink()]
+
+    def _remove_bookkeeping(self) -> None:
+        own = (self.root / LATE_VARIABLES, self.cuda_home, self.leases, self.lease_lock)
+        for path in (*own, self.last_state_file, self.kept_file, self.disposable_mark):
+            remove(path)
+
 
 @dataclass(frozen=True, slots=True)
 class Generations:
+    """The environments in one prefix."""
+
     root: Path
     """The prefix, with links resolved."""
 
     @property
     def meta(self) -> Path:
-        """Made before anything else: having it is what makes a folder cudalock's."""
+        """cudalock's own folder. It is made first: having it is what makes a prefix cudalock's."""
         return self.root / META
 
     @property
     def folder(self) -> Path:
+        """The folder of the numbered generations."""
         return self.root / GENERATIONS
 
     def check_claimable(self) -> None:
+        """Raise BadInput unless the prefix is new, empty or cudalock's, and can be put on PATH."""
         if os.pathsep in str(self.root):
             message = f"{self.root} has a {os.pathsep!r} in it, so it cannot be put on PATH"
             raise bad_input(message, "choose another folder with --prefix")
@@ -90,13 +128,18 @@ class Generations:
             link = _read_link(self.root / CURRENT)
         except OSError:
             return None
-        return next((each for each in self.numbered() if link == self._link_to(each)), None)
+        for generation in self.numbered():
+            if link == self._link_to(generation):
+                return generation
+        return None
 
     def previous(self) -> Prefix | None:
         """Return the environment that the next generation replaces, even with its link lost."""
         if current := self.current():
             return current
-        finished = [each for each in self.all() if not each.disposable_mark.exists()]
+        finished = [
+            generation for generation in self.all() if not generation.disposable_mark.exists()
+        ]
         return finished[-1] if finished else None
 
     def all(self) -> list[Prefix]:
@@ -105,10 +148,13 @@ class Generations:
         return [flat, *self.numbered()] if flat.exists() else self.numbered()
 
     def numbered(self) -> list[Prefix]:
+        """Return the generations, oldest first."""
         if not (is_folder(self.meta) and is_folder(self.folder)):
             return []
         paths = [self.folder / name for name in self._numbers()]
-        return [Prefix(p) for p in paths if is_folder(p) and not (p / META).is_symlink()]
+        return [
+            Prefix(path) for path in paths if is_folder(path) and not (path / META).is_symlink()
+        ]
 
     @contextlib.contextmanager
     def draft(self) -> Iterator[tuple[Prefix, Lease]]:
@@ -204,29 +250,3 @@ def _replace_link(path: Path, destination: str) -> None:
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     draft.symlink_to(destination)
     draft.replace(path)
-
-
-_USUAL_PARTS = ("CACHEDIR.TAG", "etc", "include", "lib64", "pyvenv.cfg", "share")
-# These say which other parts there are, and that there is an environment at all.
-_LAST_PARTS = ("bin", "lib", "conda-meta")
-
-
-class FlatPrefix(Prefix):
-    def exists(self) -> bool:
-        has_parts = any(is_folder(self.root / name) for name in _LAST_PARTS)
-        return HAS_LINKS and is_folder(self.meta) and has_parts
-
-    def parts(self) -> list[str]:
-        """Return the folders that packages use. All else in the prefix is the user's, and stays."""
-        files = [file for each in installed_packages(self.root).values() for file in each.files]
-        for _, info in all_distributions(self.root):
-            files += files_of(info, self.root)
-        used = {file.partition("/")[0] for file in files}.union(_USUAL_PARTS)
-        names = [*sorted(used - {META, *_LAST_PARTS}), *_LAST_PARTS]
-        present = set(os.listdir(self.root))
-        return [name for name in names if name in present and not (self.root / name).is_symlink()]
-
-    def _remove_bookkeeping(self) -> None:
-        own = (self.root / LATE_VARIABLES, self.cuda_home, self.leases, self.lease_lock)
-        for path in (*own, self.last_state_file, self.kept_file, self.disposable_mark):
-            remove(path)

@@ -28,21 +28,11 @@ from cudalock.lock.model import ENVIRONMENTS, LockedTarget
 from cudalock.lock.parts import Selection, selected
 from cudalock.system.leases import Lease, take_lease
 
-__all__ = [
-    "InstallOptions",
-    "Installed",
-    "Place",
-    "default_prefix",
-    "ensure_installed",
-    "leased_environment",
-    "refuse_if_broken",
-    "target_for",
-    "with_what_is_there",
-]
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Installed:
+    """An environment that holds its target."""
+
     prefix: Path
     python: Path
     """The path for people and editors, which stays the same after an update."""
@@ -55,17 +45,17 @@ class Installed:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Place:
-    """An environment that a command is to run in."""
+class WantedEnvironment:
+    """An environment that a command is to run in. It may not be installed yet."""
 
     target: LockedTarget
     lock_path: Path
-    """The target's paths start beside it."""
     prefix: Path
     findings: Sequence[Finding] = ()
 
     @property
     def lock_dir(self) -> Path:
+        """The folder that the target's paths start in."""
         return self.lock_path.parent
 
 
@@ -75,11 +65,12 @@ class _Held(NamedTuple):
 
 
 def default_prefix(lock_path: Path, target: LockedTarget) -> Path:
+    """Return where a target is installed unless --prefix is given."""
     return lock_path.parent / ENVIRONMENTS / target.name
 
 
 def target_for(lock_path: Path, name: str | None) -> tuple[LockedTarget, list[Finding]]:
-    """The named target, or the one for this machine with the reason."""
+    """Return the named target, or else the one for this machine and a note on why."""
     lock = read_lock(lock_path)
     if name or len(lock.targets) == 1:
         return lock.select(name), []
@@ -88,10 +79,13 @@ def target_for(lock_path: Path, name: str | None) -> tuple[LockedTarget, list[Fi
 
 
 def with_what_is_there(target: LockedTarget, selection: Selection, prefix: Path) -> LockedTarget:
-    """The chosen parts, and those that are installed already. Only `install` removes any."""
+    """Return the target with the chosen parts, and those that are installed already.
+
+    Only `install` removes any.
+    """
     current = Generations(prefix.resolve()).current() if target.parts else None
     state = current.read_state() if current else None
-    names = (each.name for each in target.wheel_layer)
+    names = (package.name for package in target.wheel_layer)
     present = [name for name in names if state and normalise(name) in state.packages]
     return selected(target, selection, present)
 
@@ -136,18 +130,18 @@ def leased_environment(
             held = _hold_current(generations, lock_dir, is_ready)
             if held is None:
                 alien = any(finding.code == "system-abi" for finding in errors(findings))
-                held, changed = _update(target, lock_dir, generations, options, alien), True
+                held = _update(target, lock_dir, generations, options, alien)
+                changed = True
     try:
         clean_if_free(generations)
-        notes = [replace(f, severity="warning") if f in errors(findings) else f for f in findings]
+        notes = [*map(_as_warning, findings)]
         notes += _skipped_scripts(target, held.generation)
         if changed and target.toolchain and is_linux(target.solved_for.platform):
             from cudalock.install.toolchain import check_toolchain
 
-            lacking = check_toolchain(target, held.generation)
-            notes += [replace(each, severity="warning") for each in lacking]
-        notes += report_set_aside(Prefix(generations.root))
+            notes += map(_as_warning, check_toolchain(target, held.generation))
         shown = Prefix(generations.root)
+        notes += report_set_aside(shown)
         if FlatPrefix(generations.root).exists():
             notes.append(_still_on_old(shown))
             shown = held.generation
@@ -164,6 +158,7 @@ def leased_environment(
 
 
 def refuse_if_broken(target: LockedTarget) -> None:
+    """Raise Refused if the lock's target is damaged."""
     if found := list(flaws(target)):
         message = "\n".join([f"the lock's target {target.name} is damaged", *found[:5]])
         fix = "restore the lock, or run `cudalock solve`"
@@ -171,6 +166,7 @@ def refuse_if_broken(target: LockedTarget) -> None:
 
 
 def _check_machine(target: LockedTarget, options: InstallOptions) -> list[Finding]:
+    """Return how the target fits this machine. Raises Refused on a misfit that is not forced."""
     findings = check_host(target, probe_host(), os.environ)
     if (misfits := errors(findings)) and not options.force:
         last = misfits.pop()
@@ -225,6 +221,10 @@ def _update(
             if old:
                 UsersFiles(old, new).set_aside(carried)
     return _Held(new, lease)
+
+
+def _as_warning(finding: Finding) -> Finding:
+    return replace(finding, severity="warning") if finding.severity == "error" else finding
 
 
 def _skipped_scripts(target: LockedTarget, generation: Prefix) -> list[Finding]:

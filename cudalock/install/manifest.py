@@ -41,7 +41,7 @@ _OWN_FILES = re.compile(
 )
 
 
-class Entry(NamedTuple):
+class ManifestEntry(NamedTuple):
     """A file as it was installed."""
 
     size: int
@@ -52,18 +52,20 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Manifest:
+    """The files of a generation as its install left them."""
+
     root: Path
     """Where the generation lay when it was installed."""
     series: tuple[int, ...] | None
     """That of its Python. None if the files in site-packages cannot all be accounted for."""
-    files: Mapping[str, Entry]
+    files: Mapping[str, ManifestEntry]
 
 
 def write_manifest(
     generation: Prefix,
     target: LockedTarget,
     users: Collection[str],
-    edited: Mapping[str, Entry],
+    edited: Mapping[str, ManifestEntry],
 ) -> None:
     """List a finished generation's files but for the user's. `edited` ones keep their entries."""
     root = generation.root
@@ -87,7 +89,7 @@ def write_manifest(
                 content = ""
             else:
                 content = hashes.get(file) or record_hash(path)
-            files[file] = Entry(status.st_size, status.st_mtime_ns, content)
+            files[file] = ManifestEntry(status.st_size, status.st_mtime_ns, content)
     series = target.runs_on.python.series
     document = {"root": str(root), "series": series, "files": {**files, **edited}}
     write_marked(generation.manifest_file, json.dumps(document).encode())
@@ -97,7 +99,7 @@ def read_manifest(generation: Prefix, successor: Prefix) -> Manifest:
     """Return a generation's manifest. Where it has none, one is made from its packages' lists."""
     with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError):
         document = read_json(generation.manifest_file)
-        files = {file: Entry(*entry) for file, entry in document["files"].items()}
+        files = {file: ManifestEntry(*entry) for file, entry in document["files"].items()}
         return Manifest(root=Path(document["root"]), series=tuple(document["series"]), files=files)
     return _reconstructed(generation, successor)
 
@@ -107,7 +109,7 @@ def is_own(file: str) -> bool:
     return bool(_OWN_FILES.fullmatch(file))
 
 
-def is_as_installed(path: str, entry: Entry) -> bool:
+def is_as_installed(path: str, entry: ManifestEntry) -> bool:
     """Is a file unchanged? Only one with another time is read, as after an edit or a copy."""
     status = os.lstat(path)
     if (status.st_size, status.st_mtime_ns) == (entry.size, entry.mtime_ns):
@@ -172,8 +174,11 @@ def _reconstructed(generation: Prefix, successor: Prefix) -> Manifest:
     is_open = generation.state_file.exists()
     state_file = generation.state_file if is_open else generation.last_state_file
     state = generation.read_state(state_file)
-    installed_at = state_file.stat().st_mtime_ns if state else 0
-    locked = {info for _, info in state.packages.values()} if state else set()
+    installed_at = 0
+    locked: set[str] = set()
+    if state:
+        installed_at = state_file.stat().st_mtime_ns
+        locked = {info for _, info in state.packages.values()}
     hashes: dict[str, str] = {}
     for package in installed_packages(root).values():
         record = conda_record(package)
@@ -182,9 +187,8 @@ def _reconstructed(generation: Prefix, successor: Prefix) -> Manifest:
             hashes |= {**_conda_hashes(package), record: ""}
     listed = set()
     for _, info in all_distributions(root):
-        if info.name in locked or (
-            not state and (successor.root / info.relative_to(root)).exists()
-        ):
+        is_in_successor = (successor.root / info.relative_to(root)).exists()
+        if info.name in locked or (is_in_successor and not state):
             hashes |= _wheel_hashes(info, root)
             if (info / "RECORD").exists():
                 listed.add(info.name)
@@ -196,7 +200,9 @@ def _reconstructed(generation: Prefix, successor: Prefix) -> Manifest:
             content = "" if is_link else hashes.get(file, "")
             if state and status.st_mtime_ns > installed_at and not (content or is_link):
                 continue  # it was changed after the install, and no hash can say otherwise
-            files[file] = Entry(status.st_size, min(status.st_mtime_ns, installed_at), content)
+            files[file] = ManifestEntry(
+                status.st_size, min(status.st_mtime_ns, installed_at), content
+            )
     series = PythonVersion.parse(state.python).series if state and listed == locked else None
     return Manifest(root=root, series=series, files=files)
 

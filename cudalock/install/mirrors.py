@@ -1,4 +1,4 @@
-"""Finding where a lock's files can be had from here: by their hashes, and with credentials."""
+"""Finding where a lock's files can be had from here, by their hashes, and fetching them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import os
 import shutil
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -31,7 +31,7 @@ from cudalock.lock.model import LockedPackage
 def relocated(
     packages: Sequence[LockedPackage], lock_dir: Path, access: Access, options: InstallOptions
 ) -> list[LockedPackage]:
-    """Each at an address that another program can fetch, which may then hold a login.
+    """Return the packages at addresses that another program can fetch, which may hold logins.
 
     A file that no given or configured place has keeps the lock's address. Hashes stay, and are
     checked as ever.
@@ -42,9 +42,54 @@ def relocated(
 
 
 def link_folders(options: InstallOptions) -> list[Path]:
-    """The folders that --find-links names, which may be from `install --download`."""
+    """Return the folders that --find-links names, which may be from `install --download`."""
     paths = map(local_path, (options.places and options.places.find_links) or ())
     return [path for path in paths if path and path.is_dir()]
+
+
+def channel_subdir(package: LockedPackage) -> list[str]:
+    """Return the platform's folder, below which a conda package lies in a folder of downloads.
+
+    The list is empty for any other package.
+    """
+    if not package.conda:
+        return []
+    return (package.url or package.path or "").split("/")[-2:-1]
+
+
+def cached_path(sha256: str, filename: str) -> Path:
+    """Return the place in the cache for a file that cudalock downloads itself."""
+    return writable(cache_dir() / "files") / sha256 / filename
+
+
+def has_file(place: Path, sha256: str | None) -> bool:
+    """Is there a file with this hash at a path?"""
+    if not place.is_file():
+        return False
+    with place.open("rb") as stream:
+        return sha256_of(stream).hex() == sha256
+
+
+def fetch_file(file: File, place: Path, http: Http, progress: Callable[[str], None]) -> None:
+    """Download a file and check its hash, unless it is there already.
+
+    This is for what cannot be left to uv or py-rattler.
+    """
+    if has_file(place, file.sha256):
+        return
+    progress(f"Downloading {file.filename}")
+    file = file._replace(url=http.credentials.learn(file.url))
+    place.parent.mkdir(parents=True, exist_ok=True)
+    draft = place.with_name(f".{place.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        with contextlib.closing(Content(file, http)) as content, draft.open("xb") as stream:
+            if file.sha256 not in (None, content.digest()[0]):
+                message = f"{file.filename} is not the file that was locked"
+                raise Refused(Finding("hash-mismatch", "error", message))
+            shutil.copyfileobj(content.whole(), stream)
+        draft.replace(place)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 class _Mirror:
@@ -76,20 +121,25 @@ class _Mirror:
 
 
 def _mirrors(sources: Sources, http: Http) -> list[_Mirror]:
-    links = [Sources(find_links=(each,)) for each in sources.find_links]
-    indexes = [Sources(indexes=(each,)) for each in sources.indexes]
-    return [_Mirror(each, http) for each in (*links, *indexes)]
+    links = [Sources(find_links=(source,)) for source in sources.find_links]
+    indexes = [Sources(indexes=(source,)) for source in sources.indexes]
+    return [_Mirror(single, http) for single in (*links, *indexes)]
 
 
 class _Relocator:
+    """Chooses the address of each file of one install."""
+
     def __init__(self, lock_dir: Path, access: Access, options: InstallOptions, http: Http) -> None:
-        self._lock_dir, self._access, self._options, self._http = lock_dir, access, options, http
+        self._lock_dir = lock_dir
+        self._access = access
+        self._options = options
+        self._http = http
         self._folders = link_folders(options)
         self._mirrors = _mirrors(access.mirrors, http)
         self._open_mirrors = _mirrors(access.open_sources, http)
 
     def relocate(self, package: LockedPackage) -> LockedPackage:
-        if copy := next((c for each in self._folders for c in _copies(package, each)), None):
+        if copy := _downloaded(package, self._folders):
             return replace(package, url=None, path=str(copy))
         if package.source == "path" or (package.path and (self._lock_dir / package.path).exists()):
             return package
@@ -97,7 +147,7 @@ class _Relocator:
             return replace(package, url=self._on_channel(package)) if package.url else package
         if package.commit:
             return self._with_git_login(package)
-        kept = writable(cache_dir() / "files") / package.sha256 / package.filename
+        kept = cached_path(package.sha256, package.filename)
         if has_file(kept, package.sha256):
             return replace(package, url=None, path=str(kept))
         file = self._on_mirror(package) or self._as_locked(package)
@@ -112,10 +162,11 @@ class _Relocator:
         return replace(package, url=None, path=str(kept))
 
     def _on_mirror(self, package: LockedPackage) -> File | None:
-        mirrors, url = self._mirrors, package.url or ""
+        mirrors = self._mirrors
+        url = package.url or ""
         if "?" in url and "${" not in url:  # a link that was locked with its signature
             mirrors = [*mirrors, *self._open_mirrors]
-        elif url and is_set(url) and any(each.server == server_of(url) for each in mirrors):
+        elif url and is_set(url) and any(mirror.server == server_of(url) for mirror in mirrors):
             return None
         return next(filter(None, (mirror.find(package) for mirror in mirrors)), None)
 
@@ -149,13 +200,13 @@ class _Relocator:
         def public(address: str) -> str:
             return redact(address, values=False).rstrip("/")
 
-        given = [each for each in self._access.channels if public(each).endswith(name)]
-        given += [each for each in self._access.addresses if public(each) == base]
+        given = [channel for channel in self._access.channels if public(channel).endswith(name)]
+        given += [address for address in self._access.addresses if public(address) == base]
         settings = conda_settings(isolated=self._access.sources.network.isolated)
-        places = [each.location for each in settings.resolve(given[0] if given else name)]
+        places = [channel.location for channel in settings.resolve(given[0] if given else name)]
         if len(places) > 1:  # a group, such as `defaults`
             last = base.rpartition("/")[2]
-            places = [each for each in places if each.rpartition("/")[2] == last]
+            places = [place for place in places if place.rpartition("/")[2] == last]
         if places and given and not server_of(places[0]):
             import rattler
 
@@ -169,41 +220,13 @@ class _Relocator:
         return url
 
 
-def _copies(package: LockedPackage, folder: Path) -> Iterator[Path]:
-    """Yield a package's copies in a folder of downloads.
-
-    Conda's files lie below their platform, as in a channel.
-    """
+def _downloaded(package: LockedPackage, folders: Sequence[Path]) -> Path | None:
+    """Return a package's first copy in some folders of downloads."""
+    if package.source == "path":
+        return None
     if package.commit:
         names = [f"git/{package.commit}"]
     else:
-        subdir = (package.url or package.path or "").split("/")[-2:-1] if package.conda else []
-        names = [package.filename, *(f"{each}/{package.filename}" for each in subdir)]
-    if package.source != "path":
-        yield from (folder / name for name in reversed(names) if (folder / name).exists())
-
-
-def has_file(place: Path, sha256: str | None) -> bool:
-    if not place.is_file():
-        return False
-    with place.open("rb") as stream:
-        return sha256_of(stream).hex() == sha256
-
-
-def fetch_file(file: File, place: Path, http: Http, progress: Callable[[str], None]) -> None:
-    """A file that is already there, with the right hash, is not fetched again."""
-    if has_file(place, file.sha256):
-        return
-    progress(f"Downloading {file.filename}")
-    file = file._replace(url=http.credentials.learn(file.url))
-    place.parent.mkdir(parents=True, exist_ok=True)
-    draft = place.with_name(f".{place.name}.{os.urandom(4).hex()}.tmp")
-    try:
-        with contextlib.closing(Content(file, http)) as content, draft.open("xb") as stream:
-            if file.sha256 not in (None, content.digest()[0]):
-                message = f"{file.filename} is not the file that was locked"
-                raise Refused(Finding("hash-mismatch", "error", message))
-            shutil.copyfileobj(content.whole(), stream)
-        draft.replace(place)
-    finally:
-        draft.unlink(missing_ok=True)
+        names = [f"{subdir}/{package.filename}" for subdir in channel_subdir(package)]
+        names.append(package.filename)
+    return next(filter(Path.exists, (folder / name for folder in folders for name in names)), None)

@@ -16,6 +16,8 @@ def _silent(step: str) -> None:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class InstallOptions:
+    """The choices of one install, and where its progress goes."""
+
     force: bool = False
     """Install a lock that does not fit this machine; the errors become warnings."""
     offline: bool = False

@@ -20,7 +20,7 @@ from cudalock.system.files import is_folder, remove
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class State:
-    """Written last and removed first, so it exists only while the environment is whole."""
+    """What is installed. Written last and removed first, so only a whole generation has it."""
 
     python: str
     packages: dict[str, list[str]]
@@ -42,18 +42,23 @@ class State:
 
 @dataclass(frozen=True, slots=True)
 class Prefix:
+    """The folder of one environment: a generation, or the prefix whose links lead to one."""
+
     root: Path
 
     @property
     def meta(self) -> Path:
+        """The folder of cudalock's own files."""
         return self.root / META
 
     @property
     def python(self) -> Path:
+        """The environment's Python."""
         return Path(layout.python_path(self.root))
 
     @property
     def state_file(self) -> Path:
+        """Holds the `State`."""
         return self.root / STATE
 
     @property
@@ -63,6 +68,7 @@ class Prefix:
 
     @property
     def manifest_file(self) -> Path:
+        """Lists the files that the install made."""
         return self.meta / "manifest.json"
 
     @property
@@ -77,6 +83,7 @@ class Prefix:
 
     @property
     def cuda_home(self) -> Path:
+        """The CUDA_HOME that builds get."""
         return self.meta / "cuda"
 
     @property
@@ -86,13 +93,16 @@ class Prefix:
 
     @property
     def leases(self) -> Path:
+        """The folder that has a file for each lease."""
         return self.root / leases.FOLDER
 
     @property
     def lease_lock(self) -> Path:
+        """The file on which each holder of a lease has a shared lock."""
         return self.root / leases.LOCK
 
     def site(self, python: PythonVersion) -> Path:
+        """Return the site-packages folder for a Python."""
         return Path(layout.site_path(self.root, python.major, python.minor))
 
     def parts(self) -> list[str]:
@@ -130,24 +140,24 @@ class Prefix:
         return f"{status.st_ino} {status.st_mtime_ns}"
 
     def prepare_for_leases(self) -> None:
+        """Open the generation to jobs."""
         make_folder(self.leases)
         if not os.path.lexists(self.lease_lock):
             self.lease_lock.touch()
 
     def read_state(self, file: Path | None = None) -> State | None:
-        file = file or self.state_file
+        """Return the state, or None if it is absent or damaged."""
         try:
-            if not stat.S_ISREG(file.lstat().st_mode):
-                return None
-            state = State(**json.loads(file.read_bytes()))
+            state = State(**read_json(file or self.state_file))
             PythonVersion.parse(state.python)
             whole = all(len(entry) == 2 for entry in state.packages.values())
-            whole &= all(isinstance(f, str) for f in state.own_files + state.never_installed)
-        except (OSError, ValueError, TypeError, AttributeError, RecursionError):
+            whole &= all(isinstance(path, str) for path in state.own_files + state.never_installed)
+        except (ValueError, TypeError, AttributeError):
             return None
         return state if whole else None
 
     def write_state(self, state: State) -> None:
+        """Declare the generation whole."""
         write_marked(self.state_file, json.dumps(asdict(state), indent=1).encode())
 
 
@@ -163,10 +173,8 @@ def write_marked(path: Path, content: bytes) -> None:
     """Write a read-only file. git checks out none, so no clone can hold its like."""
     remove(path)
     replace_file(path, content)
-    try:
+    with contextlib.suppress(OSError):  # a file system with no modes
         path.chmod(stat.S_IMODE(path.stat().st_mode) & ~0o222)
-    except OSError:  # a file system with no modes
-        return
 
 
 def is_marked(path: Path) -> bool:

@@ -1,4 +1,9 @@
-"""Carrying what an update does not change into the next generation, as hard links."""
+"""Which files a generation shares, as hard links, with its predecessor and with caches.
+
+What an update does not change is linked from the old generation. uv and py-rattler link from their
+caches, so an edit in place would reach every environment that has the same package. An environment
+therefore gets its own copy of text files. Binaries, which are most of the size, stay linked.
+"""
 
 from __future__ import annotations
 
@@ -17,9 +22,15 @@ from cudalock.lock.model import LockedPackage
 from cudalock.system.files import make_folders
 from cudalock.system.layout import COMMANDS
 
+_LARGEST_TEXT = 1 << 20
+_HEAD = 4096  # a binary has a zero byte among its first
 
-def entangled(site: Path, leaving: Collection[str], locked: Collection[str]) -> set[str]:
-    """Locked packages to install again, because one that leaves may have overwritten a file."""
+
+def overwritten_by(site: Path, leaving: Collection[str], locked: Collection[str]) -> set[str]:
+    """Return the locked packages that may have lost a file to one that leaves.
+
+    They have to be installed again.
+    """
     files = {name: owned_files(folder) for name, folder in distributions(site).items()}
     found: set[str] = set()
     waiting = [name for name in leaving if name in files]
@@ -47,7 +58,7 @@ def carry(
     replaced. `unlisted` takes along what a build installed without listing it. The files are
     found by walking the folder, so a record's paths never lead anywhere.
     """
-    conda = {file for each in installed_packages(old.root).values() for file in each.files}
+    conda = {file for package in installed_packages(old.root).values() for file in package.files}
     staying: set[str] = set()
     portable: set[str] = set()
     listed = set(conda)
@@ -59,8 +70,9 @@ def carry(
             if not locked[name].is_built_last:
                 portable.update(files)
     if unlisted:
-        others = read_manifest(old, new).files.keys() - listed
-        staying.update(f for f in others if not (is_own(f) or f.startswith("conda-meta/")))
+        for file in read_manifest(old, new).files.keys() - listed:
+            if not (is_own(file) or file.startswith("conda-meta/")):
+                staying.add(file)
     arrived = {
         file
         for info in distributions(new.root / site.relative_to(old.root)).values()
@@ -89,7 +101,8 @@ def replace_path(file: Path, old: Path, new: Path) -> None:
 
     A compiled file cannot grow, so there a shorter path is padded and a longer one is not written.
     """
-    before, after = (bytes(folder) + os.sep.encode() for folder in (old, new))
+    before = bytes(old) + os.sep.encode()
+    after = bytes(new) + os.sep.encode()
     if file.is_symlink():
         destination = os.readlink(bytes(file))
         if destination.startswith(before):
@@ -129,10 +142,6 @@ def _source_of(file: str) -> str:
     return f"{folder}/{name.partition('.')[0]}.py" if is_bytecode else file
 
 
-_LARGEST_TEXT = 1 << 20
-_HEAD = 4096  # a binary has a zero byte among its first
-
-
 def unshare_text(root: Path, files: Iterable[str], predecessor: Path | None = None) -> None:
     """Replace each linked Python source or short text file with a copy of the same mode and time.
 
@@ -157,7 +166,7 @@ def _is_same(status: os.stat_result, path: str) -> bool:
 
 
 def _copy_if_text(path: str, status: os.stat_result) -> None:
-    """No job uses the folder yet, so the file may be absent for a moment."""
+    """Replace a text file with a copy. No job uses it yet, so it may be absent for a moment."""
     with open(path, "rb") as stream:
         head = stream.read(_HEAD)
         if b"\0" in head:

@@ -17,6 +17,7 @@ from cudalock.system import leases
 
 
 def has_usable_python(prefix: Prefix, state: State, target: LockedTarget) -> bool:
+    """Has a generation the target's conda layer, or else a Python that suits the target?"""
     if state.conda != conda_digest(prefix, target):
         return False
     if conda := target.conda_layer:
@@ -28,9 +29,12 @@ def has_usable_python(prefix: Prefix, state: State, target: LockedTarget) -> boo
 
 
 def intact_packages(prefix: Prefix, state: State, target: LockedTarget, lock_dir: Path) -> set[str]:
-    """The locked packages that cudalock installed and nobody has removed or replaced since."""
+    """Return the locked packages that were installed, and not removed or replaced since."""
     installed = distributions(prefix.site(target.runs_on.python))
-    locked = {normalise(p.name): made_from(p, target, lock_dir) for p in target.wheel_layer}
+    locked = {
+        normalise(package.name): made_from(package, target, lock_dir)
+        for package in target.wheel_layer
+    }
     return {
         name
         for name, source in locked.items()
@@ -45,37 +49,37 @@ def made_from(package: LockedPackage, target: LockedTarget, lock_dir: Path) -> s
     source = package.sha256 or package.commit
     if package.source == "path":
         folder = (lock_dir / (package.path or "")).resolve()
-        files = (
-            build_inputs(folder, compiled=package.compiled)
-            if package.editable
-            else source_files(folder)
-        )
-        source = quick_fingerprint(files)
+        if package.editable:
+            source = quick_fingerprint(build_inputs(folder, compiled=package.compiled))
+        else:
+            source = quick_fingerprint(source_files(folder))
     return f"{source} {package.subdirectory} {package.editable} {built_against(package, target)}"
 
 
 def built_against(package: LockedPackage, target: LockedTarget) -> str:
-    """A digest of the Python, torch, NumPy, CUDA and GPUs that a build of it is tied to."""
+    """Return a digest of the Python, torch, NumPy, CUDA and GPUs that a build is tied to."""
     machine = target.solved_for
     facts: list[object] = [machine.python.series, machine.platform, bool(target.conda_layer)]
     if package.compiled or package.evidence.torch_link:
-        for each in target.packages:
-            family = each.evidence.family
+        for other in target.packages:
+            family = other.evidence.family
             is_linked = family and family.role in ("framework", "library")
-            if is_linked or each.name == "numpy" or each.name.startswith(("gxx_impl", "sysroot")):
-                facts.append(each.sha256)
+            if is_linked or other.name == "numpy" or other.name.startswith(("gxx_impl", "sysroot")):
+                facts.append(other.sha256)
         facts += [target.toolchain, machine.glibc, sorted({gpu.capability for gpu in machine.gpus})]
-    facts += [each.sha256 for each in package.build_requirements]
+    facts += [tool.sha256 for tool in package.build_requirements]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 
 
 def hook_digest(prefix: Prefix, target: LockedTarget) -> str:
     """Return a value that changes with the evidence, the variables and the toolchain."""
     facts = [
-        (p.name, p.evidence.kind, p.evidence.needs, p.evidence.provides) for p in target.packages
+        (package.name, package.evidence.kind, package.evidence.needs, package.evidence.provides)
+        for package in target.packages
     ]
     # A toolchain's scripts hold the prefix's path, and name the lock and its GPUs.
-    hashes = [each.sha256 for each in target.packages] + [each.sha256 for each in target.archives]
+    hashes = [package.sha256 for package in target.packages]
+    hashes += [archive.sha256 for archive in target.archives]
     tools = target.toolchain and (target.toolchain, prefix.root, hashes, target.solved_for.gpus)
     return f"{zlib.crc32(repr([facts, target.variables, tools]).encode()):08x}"
 
@@ -90,11 +94,13 @@ def writer_digest() -> str:
 
 
 def conda_digest(prefix: Prefix, target: LockedTarget) -> str:
+    """Return a digest of the conda layer and of its location. It is empty with no such layer."""
     hashes = "".join(package.sha256 for package in target.conda_layer)
     return hashes and hashlib.sha256(hashes.encode() + bytes(prefix.root)).hexdigest()
 
 
 def is_current(prefix: Prefix, target: LockedTarget, lock_dir: Path) -> bool:
+    """Does a generation hold just what the target lists? Its files are not looked for."""
     state = prefix.read_state()
     return (
         state is not None
@@ -118,14 +124,19 @@ def needs_repair(prefix: Prefix) -> bool:
 
 
 def witnesses(prefix: Prefix, target: LockedTarget, lock_dir: Path) -> list[Path] | None:
-    """Paths of which one changes whenever `is_current` does. None with a folder that is copied."""
+    """Return paths of which one changes whenever `is_current` does.
+
+    There are none such, and None is returned, if a package is built from a copy of a folder.
+    """
     marker = prefix.root / ("conda-meta" if target.conda_layer else "pyvenv.cfg")
     paths = [prefix.state_file, prefix.python, marker, prefix.site(target.runs_on.python)]
-    for package in (each for each in target.packages if each.source == "path"):
+    for package in target.packages:
+        if package.source != "path":
+            continue
         if not package.editable:
             return None
         inputs = build_inputs(lock_dir / (package.path or ""), compiled=package.compiled)
         paths += filter(Path.exists, inputs)
         if package.compiled:  # a new source file changes its folder
-            paths += {each.parent for each in inputs}
+            paths += {file.parent for file in inputs}
     return paths

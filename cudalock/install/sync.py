@@ -30,7 +30,7 @@ from cudalock.install.manifest import walk, write_manifest
 from cudalock.install.mirrors import link_folders, relocated
 from cudalock.install.options import InstallOptions
 from cudalock.install.prefix import Prefix, State
-from cudalock.install.reuse import carry, entangled, unshare_text
+from cudalock.install.reuse import carry, overwritten_by, unshare_text
 from cudalock.install.status import (
     conda_digest,
     has_usable_python,
@@ -42,7 +42,7 @@ from cudalock.install.status import (
 from cudalock.install.toolchain import check_toolchain, install_archives, write_cuda_home
 from cudalock.install.users_files import Signatures, UsersFiles
 from cudalock.install.uv import Uv
-from cudalock.install.wheel_layer import Wheels
+from cudalock.install.wheel_layer import WheelInstaller
 from cudalock.install.windows import missing_build_tools, write_windows_activation
 from cudalock.installed.integrity import MissingFiles
 from cudalock.installed.records import distributions, normalise
@@ -53,7 +53,7 @@ from cudalock.system.files import relative, remove
 
 # The newest glibc that every supported uv can be told to assume.
 _ANY_GLIBC = "manylinux_2_40"
-# What `write_hook` and `write_activation` make, and what holds a prefix together.
+# The hooks, the activation scripts, and what holds a prefix together.
 _OWN_FILES = (
     "pyvenv.cfg",
     "bin/activate",
@@ -71,6 +71,8 @@ _OWN_FILES = (
 
 @dataclass(frozen=True, slots=True)
 class Update:
+    """A step from one generation to the next."""
+
     new: Prefix
     old: Prefix | None
     """The generation that it replaces, if it can be trusted. It is only read."""
@@ -94,7 +96,8 @@ def sync(
 
     `alien` says that the wheels are for another platform or a newer glibc, and wanted anyway.
     """
-    prefix, access = update.new, access_for(target, lock_dir, options)
+    prefix = update.new
+    access = access_for(target, lock_dir, options)
     options = replace(options, offline=access.sources.network.offline)
     platform = target.solved_for.platform
     uv = Uv(
@@ -131,21 +134,23 @@ def sync(
             run_link_scripts(target, prefix.root, activated(prefix.root, os.environ))
         check_doubles(target, prefix, target.wheel_layer)
     else:
-        interpreter = _kept_interpreter(base) or _interpreter(
-            target, update, options, uv.sources.network
-        )
+        network = access.sources.network
+        interpreter = _kept_interpreter(base) or _interpreter(target, update, options, network)
         python = str(interpreter.version)
         uv.create_venv(prefix.root, interpreter.path)
     # uv comes first, so that it cannot write into a file that the old generation shares.
     ready_made = [package for package in arriving if not _is_source(package)]
-    Wheels(ready_made, uv, options).install(prefix.python, prefix.site(target.runs_on.python))
+    WheelInstaller(ready_made, uv, options).install(
+        prefix.python, prefix.site(target.runs_on.python)
+    )
     remove(uv.scratch)
     if base:
         _carry(base, prefix, target, leaving)
 
     check_overwritten(target, prefix)
-    users_files = UsersFiles(update.old, prefix) if update.old else None
-    if users_files:
+    users_files = None
+    if update.old:
+        users_files = UsersFiles(update.old, prefix)
         users_files.carry(target)
     install_archives(target, prefix, access, options)
     builder = Builder(target, lock_dir, prefix, options, access)
@@ -178,7 +183,7 @@ def _leaving(base: _Base | None, target: LockedTarget, lock_dir: Path) -> set[st
     intact = intact_packages(base.prefix, base.state, target, lock_dir)
     intact -= {loss.name for loss in base.losses if loss.kind == "wheel"}
     leaving = (locked | base.state.packages.keys()) - intact
-    return leaving | entangled(base.prefix.site(target.runs_on.python), leaving, locked)
+    return leaving | overwritten_by(base.prefix.site(target.runs_on.python), leaving, locked)
 
 
 def _carry(base: _Base, prefix: Prefix, target: LockedTarget, leaving: set[str]) -> None:
@@ -204,7 +209,7 @@ def _finish(
     if is_windows(target.solved_for.platform):
         write_windows_activation(target, prefix)
     else:
-        _write_scripts(target, prefix, any(each.evidence.compiles_cuda for each in to_build))
+        _write_scripts(target, prefix, any(package.evidence.compiles_cuda for package in to_build))
     for package in in_dependency_order(to_build):
         builder.install(package)
         write_library_hook(target, prefix)
@@ -228,6 +233,7 @@ def _write_scripts(target: LockedTarget, prefix: Prefix, needs_nvcc: bool) -> No
 def _record(
     target: LockedTarget, lock_dir: Path, prefix: Prefix, python: str, ran_link_scripts: bool
 ) -> None:
+    """Write the state of a finished generation."""
     site = prefix.site(target.runs_on.python)
     installed = distributions(site)
     locked = {normalise(package.name): package for package in target.wheel_layer}
@@ -262,6 +268,7 @@ def _kept_interpreter(base: _Base | None) -> Interpreter | None:
 def _interpreter(
     target: LockedTarget, update: Update, options: InstallOptions, network: Network
 ) -> Interpreter:
+    """Return a Python for a venv: the machine's, one that was fetched before, or a new one."""
     oldest = target.runs_on.python
     if found := find_interpreter(oldest):
         return found

@@ -1,4 +1,4 @@
-"""One CUDA_HOME for builds, made of links into the environment's packages."""
+"""The compilers of an environment: NVIDIA's archives, and one CUDA_HOME made of links."""
 
 from __future__ import annotations
 
@@ -16,21 +16,45 @@ from cudalock.build.unpacking import unpack
 from cudalock.core.findings import Finding
 from cudalock.cuda.building import GCC_SCRIPT, NVCC_SCRIPT, TOOLS, gcc_for
 from cudalock.cuda.libraries import component_of
-from cudalock.cuda.target import MACHINES
-from cudalock.files.storage import cache_dir, writable
 from cudalock.host.probe import find_toolkits, gcc_major, nvcc_version
 from cudalock.index.files import File
 from cudalock.install.access import Access
+from cudalock.install.conda_layer import conda_toolkit
 from cudalock.install.environment import prefix_of
-from cudalock.install.mirrors import fetch_file, has_file, link_folders
+from cudalock.install.mirrors import cached_path, fetch_file, has_file, link_folders
 from cudalock.install.options import InstallOptions
 from cudalock.install.prefix import Prefix
 from cudalock.lock.model import LockedTarget, Toolchain, ToolkitArchive
 
 _NO_NVCC = "#!/bin/sh\necho 'error: there is no nvcc for CUDA {cuda} on this machine' >&2\nexit 1\n"
+_HEADERS = r"^[^/]+/(include|lib/stubs)/"
+
+
+def install_archives(
+    target: LockedTarget, prefix: Prefix, access: Access, options: InstallOptions
+) -> None:
+    """Install the parts of CUDA 11's toolkit that come as NVIDIA's own archives.
+
+    They are all unpacked into one folder, as NVIDIA's installer lays them out.
+    """
+    for archive in target.archives:
+        path = _fetched(archive, access, options)
+        options.progress(f"Unpacking {archive.filename}")
+        with tempfile.TemporaryDirectory(dir=prefix.meta) as scratch, path.open("rb") as stream:
+            only = _HEADERS if archive.headers_only else ""
+            top = unpack(stream, archive.filename, Path(scratch), only=only)
+            shutil.copytree(
+                top, prefix.toolkit, symlinks=True, dirs_exist_ok=True, copy_function=shutil.move
+            )
+
+
+def file_of(archive: ToolkitArchive) -> File:
+    """Return an archive as a file to fetch."""
+    return File(archive.filename, archive.url, archive.sha256, archive.size)
 
 
 def write_cuda_home(target: LockedTarget, prefix: Prefix) -> None:
+    """Gather the headers, libraries and compilers of the lock's toolchain in one folder."""
     home = prefix.cuda_home
     if target.toolchain is None:
         return
@@ -46,14 +70,8 @@ def write_cuda_home(target: LockedTarget, prefix: Prefix) -> None:
     lasting = Prefix(Path(prefix_of(str(prefix.root)))).cuda_home
     for name, real in {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}.items():
         if gcc := _find_gcc(target.toolchain, prefix, real):
-            _script(
-                home / "bin" / name,
-                GCC_SCRIPT,
-                home=home,
-                lasting=lasting,
-                root=prefix.root,
-                gcc=gcc,
-            )
+            script = home / "bin" / name
+            _script(script, GCC_SCRIPT, home=home, lasting=lasting, root=prefix.root, gcc=gcc)
     if nvcc is None:  # so that no other nvcc on PATH is used in its place
         _script(home / "bin" / "nvcc", _NO_NVCC, cuda=target.toolchain.cuda)
         return
@@ -64,17 +82,20 @@ def write_cuda_home(target: LockedTarget, prefix: Prefix) -> None:
 
 
 def check_toolchain(target: LockedTarget, prefix: Prefix) -> list[Finding]:
-    """What this machine lacks of the parts that are not locked."""
-    toolchain, findings = target.toolchain, []
-    if toolchain and toolchain.nvcc == "host" and not _find_nvcc(target, toolchain, prefix):
-        others = ", ".join(f"{each.cuda} in {each.path}" for each in find_toolkits())
+    """Return what this machine lacks of the parts that are not locked."""
+    toolchain = target.toolchain
+    if toolchain is None:
+        return []
+    findings = []
+    if toolchain.nvcc == "host" and not _find_nvcc(target, toolchain, prefix):
+        others = ", ".join(f"{toolkit.cuda} in {toolkit.path}" for toolkit in find_toolkits())
         message = f"builds need the nvcc of CUDA {toolchain.cuda}, and this machine has none"
         if others:
             message += f"\nit has CUDA {others}, which does not match"
         fix = "install that toolkit, name it in CUDA_HOME, and run `cudalock install --reinstall`"
         code = "nvcc-torch-mismatch" if others else "cuda-home-unset"
         findings.append(Finding(code, "error", message, fix))
-    if toolchain and not _find_gcc(toolchain, prefix, "g++"):
+    if not _find_gcc(toolchain, prefix, "g++"):
         newest = gcc_for(toolchain.cuda).newest
         message = f"nvcc {toolchain.cuda} needs g++ {newest} or older, and this machine has none"
         fix = "install one, or solve with conda-forge within reach, which locks one"
@@ -83,9 +104,11 @@ def check_toolchain(target: LockedTarget, prefix: Prefix) -> list[Finding]:
 
 
 def compiler_identity(target: LockedTarget, prefix: Prefix) -> str:
-    """What the compilers say they are; those of the machine are in no lock."""
-    locked = [str(prefix.cuda_home / "bin" / name) for name in ("nvcc", "g++")]
-    said = "".join(_output(tool, "--version") for tool in (locked if target.toolchain else ["c++"]))
+    """Return what the compilers say they are. Those of the machine are in no lock."""
+    compilers = ["c++"]
+    if target.toolchain:
+        compilers = [str(prefix.cuda_home / "bin" / name) for name in ("nvcc", "g++")]
+    said = "".join(_output(compiler, "--version") for compiler in compilers)
     return said.replace(str(prefix.root), "")
 
 
@@ -96,7 +119,7 @@ def _find_nvcc(target: LockedTarget, toolchain: Toolchain, prefix: Prefix) -> Pa
         return prefix.toolkit / "bin" / "nvcc"
     if toolchain.nvcc == "wheels":
         return next(prefix.site(target.runs_on.python).glob("nvidia/*/bin/nvcc"), None)
-    found = (Path(each.path, "bin", "nvcc") for each in find_toolkits())
+    found = (Path(toolkit.path, "bin", "nvcc") for toolkit in find_toolkits())
     foreign = (nvcc for nvcc in found if prefix.meta.name not in nvcc.parts)
     return next((nvcc for nvcc in foreign if nvcc_version(nvcc) == toolchain.cuda), None)
 
@@ -105,7 +128,9 @@ def _find_gcc(toolchain: Toolchain, prefix: Prefix, name: str) -> Path | None:
     if locked := sorted(prefix.root.glob(f"bin/*-conda*-linux-gnu-{name}")):
         return locked[0]
     newest = gcc_for(toolchain.cuda).newest
-    path = os.pathsep.join(each for each in os.get_exec_path() if prefix.meta.name not in each)
+    path = os.pathsep.join(
+        folder for folder in os.get_exec_path() if prefix.meta.name not in folder
+    )
     for candidate in (name, *(f"{name}-{major}" for major in range(newest, 4, -1))):
         found = shutil.which(candidate, path=path)
         if found and (major := gcc_major(found)) and major <= newest:
@@ -114,16 +139,17 @@ def _find_gcc(toolchain: Toolchain, prefix: Prefix, name: str) -> Path | None:
 
 
 def _roots(target: LockedTarget, prefix: Prefix, nvcc: Path | None) -> list[Path]:
-    """Folders with an include/ and a lib/. The libraries that will be loaded come first."""
-    machine = MACHINES[target.solved_for.platform].replace("aarch64", "sbsa")
+    """Return folders with an include/ and a lib/. The libraries that will be loaded come first."""
     roots = sorted(prefix.site(target.runs_on.python).glob("nvidia/*/"))
-    roots += [prefix.root / "targets" / f"{machine}-linux", prefix.toolkit]
+    roots += [conda_toolkit(target, prefix.root), prefix.toolkit]
     # A distribution's toolkit lies in /usr, where the compiler looks anyway.
-    outside = nvcc and not nvcc.is_relative_to(prefix.root) and nvcc.parent.parent != Path("/usr")
-    return [*roots, nvcc.parent.parent] if nvcc and outside else roots
+    if nvcc and not nvcc.is_relative_to(prefix.root) and nvcc.parent.parent != Path("/usr"):
+        roots.append(nvcc.parent.parent)
+    return roots
 
 
 def _merge(folders: Iterable[Path], merged: Path) -> None:
+    """Make a folder of links to the entries of several. The first of a name wins."""
     merged.mkdir()
     by_name: dict[str, list[Path]] = {}
     for entry in _entries(folders):
@@ -136,7 +162,7 @@ def _merge(folders: Iterable[Path], merged: Path) -> None:
 
 
 def _link_libraries(roots: Sequence[Path], prefix: Prefix, folder: Path) -> None:
-    """The wheels have no libNAME.so, which is what -lNAME looks for."""
+    """Link all libraries into a folder, and add the libNAME.so that -lNAME looks for."""
     _merge((root / name for root in roots for name in ("lib", "lib64")), folder)
     for path in _entries([prefix.root / "lib"]):
         if component_of(path.name) and not os.path.lexists(folder / path.name):
@@ -148,9 +174,10 @@ def _link_libraries(roots: Sequence[Path], prefix: Prefix, folder: Path) -> None
 
 
 def _entries(folders: Iterable[Path]) -> Iterator[Path]:
-    for folder in folders:
-        found = sorted(folder.iterdir()) if folder.is_dir() else []
-        yield from (each for each in found if each.name not in ("__init__.py", "__pycache__"))
+    for folder in filter(Path.is_dir, folders):
+        for entry in sorted(folder.iterdir()):
+            if entry.name not in ("__init__.py", "__pycache__"):
+                yield entry
 
 
 def _script(path: Path, template: str, **values: object) -> None:
@@ -166,34 +193,12 @@ def _output(*command: str) -> str:
         return ""
 
 
-_HEADERS = r"^[^/]+/(include|lib/stubs)/"
-
-
-def install_archives(
-    target: LockedTarget, prefix: Prefix, access: Access, options: InstallOptions
-) -> None:
-    """Unpack them all into one folder, as NVIDIA's installer lays them out."""
-    for archive in target.archives:
-        path = _fetched(archive, access, options)
-        options.progress(f"Unpacking {archive.filename}")
-        with tempfile.TemporaryDirectory(dir=prefix.meta) as scratch, path.open("rb") as stream:
-            only = _HEADERS if archive.headers_only else ""
-            top = unpack(stream, archive.filename, Path(scratch), only=only)
-            shutil.copytree(
-                top, prefix.toolkit, symlinks=True, dirs_exist_ok=True, copy_function=shutil.move
-            )
-
-
-def file_of(archive: ToolkitArchive) -> File:
-    return File(archive.filename, archive.url, archive.sha256, archive.size)
-
-
 def _fetched(archive: ToolkitArchive, access: Access, options: InstallOptions) -> Path:
-    """From a folder of downloads or the cache, or else from its address."""
+    """Return an archive from a folder of downloads or the cache, or else from its address."""
     for folder in link_folders(options):
         if has_file(folder / archive.filename, archive.sha256):
             return folder / archive.filename
-    kept = writable(cache_dir() / "files") / archive.sha256 / archive.filename
+    kept = cached_path(archive.sha256, archive.filename)
     with contextlib.closing(access.http()) as http:
         fetch_file(file_of(archive), kept, http, options.progress)
     return kept

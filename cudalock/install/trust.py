@@ -19,7 +19,8 @@ from cudalock.lock.model import ENVIRONMENTS
 
 def resolve_prefix(given: Path, lock_dir: Path) -> Path:
     """Return the prefix's real path. A link at or in `.cudalock` needs the user's consent."""
-    real, project = Path(os.path.realpath(given)), lock_dir.resolve()
+    real = Path(os.path.realpath(given))
+    project = lock_dir.resolve()
     for folder in (given.absolute(), *given.absolute().parents):
         if folder.name == ENVIRONMENTS and folder.parent.resolve() == project:
             plain = project / ENVIRONMENTS / given.absolute().relative_to(folder)
@@ -52,7 +53,7 @@ def is_trusted(generation: Prefix, lock_dir: Path) -> bool:
 
     A copy of a real install, as in a container image, is trusted.
     """
-    if generation.leases.is_symlink() or has_tracked_files(generation):
+    if generation.leases.is_symlink() or _has_tracked_files(generation):
         return False
     if not generation.root.is_relative_to(lock_dir.resolve()):
         return True
@@ -66,7 +67,7 @@ def is_trusted(generation: Prefix, lock_dir: Path) -> bool:
 
 def was_installed_here(generation: Prefix) -> bool:
     """Are these the very files that cudalock installed, and no copy or unpacked archive?"""
-    return _has_own_stamp(generation) and not has_tracked_files(generation)
+    return _has_own_stamp(generation) and not _has_tracked_files(generation)
 
 
 def _has_own_stamp(generation: Prefix) -> bool:
@@ -87,8 +88,11 @@ def _consent(real: Path, project: Path) -> Path:
     return real / META / f"linked-from-{hashlib.sha256(bytes(project)).hexdigest()[:16]}"
 
 
-def has_tracked_files(generation: Prefix) -> bool:
-    """Does git track a file that is in a generation, or in the Python that was fetched for it?"""
+def _has_tracked_files(generation: Prefix) -> bool:
+    """Does git track a file that is in a generation, or in the Python that was fetched for it?
+
+    A pull writes into ignored folders too.
+    """
     root = generation.root.resolve()
     top = project_root(root.parent)
     if not os.path.exists(index_of(top)):

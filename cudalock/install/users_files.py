@@ -18,9 +18,10 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from cudalock.core.findings import Finding
+from cudalock.core.wording import first_few
 from cudalock.install.environment import META, prefix_of
 from cudalock.install.manifest import (
-    Entry,
+    ManifestEntry,
     all_distributions,
     conda_record,
     files_of,
@@ -70,9 +71,8 @@ class UsersFiles:
             if is_installed or (new.root / info.relative_to(old.root)).exists():
                 bookkeeping |= own
         self._of_added = {file for files in self._added.values() for file in files}
-        self._files = _signatures(
-            old, [f for f in generation_files(old) if f not in bookkeeping and self._is_users(f)]
-        )
+        candidates = (file for file in generation_files(old) if file not in bookkeeping)
+        self._files = _signatures(old, list(filter(self._is_users, candidates)))
         self._carried: Signatures = {}
         """As they arrived in the new generation."""
 
@@ -118,7 +118,7 @@ class UsersFiles:
         now = _signatures(self._new, self._carried)
         return {file: self._files[file] for file in now if now[file] == self._carried[file]}
 
-    def edits_in_force(self) -> dict[str, Entry]:
+    def edits_in_force(self) -> dict[str, ManifestEntry]:
         """Return the entries of the edited files that came along with their packages."""
         installed = self._manifest.files
         edited = (file for file in self._files if file in installed and file not in self._carried)
@@ -171,9 +171,7 @@ def report_set_aside(prefix: Prefix) -> list[Finding]:
 def _warning(folder: Path, files: Collection[str]) -> Finding:
     names = sorted({re.sub(r"(.*site-packages/[^/]+)/.*", r"\1", file) for file in files})
     lines = [f"what you added or changed in the old environment is now in {folder}"]
-    lines += names[:_MOST_NAMED]
-    if len(names) > _MOST_NAMED:
-        lines.append(f"and {len(names) - _MOST_NAMED} more")
+    lines += first_few(names, _MOST_NAMED)
     fix = (
         "copy back the files that you need, and lock packages with `cudalock add`; "
         f"then delete {shlex.quote(str(folder))}"

@@ -1,4 +1,4 @@
-"""Running uv."""
+"""Running uv: its commands, its progress bars, and its errors as findings."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import tomli_w
 
@@ -18,13 +19,84 @@ from cudalock.index.sources import Sources
 from cudalock.lock.model import LockedPackage
 from cudalock.logs.causes import find_causes
 from cudalock.system import children
-from cudalock.system.children import started
 from cudalock.system.files import secret_file
 from cudalock.system.process import open_terminal
+
+_MOST_LINES = 30
+# After the bars comes a list of every URL, or an error, which cudalock words itself.
+_ENDINGS = (b"Prepared ", b"Installed ", b"error:", "\N{MULTIPLICATION SIGN}".encode())
+_LINE_START = re.compile(rb"(?<=\n)|(?<=\x1b\[2K)")
+_COLOUR = re.compile(rb"\x1b(\[[0-9;]*m|\[?[0-9;]*$)")
+_CHATTER = re.compile(rb"(\x1b\[2m)?Using C?Python [^\n]*\n")
+_MOST_KEPT = 1 << 20
+
+
+class _Cause(NamedTuple):
+    pattern: str
+    failure: type[CudalockError]
+    code: str
+    headline: str
+    fix: str
+
+
+# The first row whose pattern is in uv's output applies.
+_CAUSES = [
+    _Cause(
+        r"hash mismatch|size mismatch",
+        Refused,
+        "hash-mismatch",
+        "a file is not the one that was locked",
+        "if it was replaced on purpose, lock it again with `cudalock solve --upgrade-package NAME`",
+    ),
+    _Cause(
+        r"no space left|disk quota|read-only file system|permission denied \(os error",
+        Undetermined,
+        "system-error",
+        "the packages could not be written",
+        "make room, or choose other folders with --prefix and CUDALOCK_CACHE_DIR",
+    ),
+    _Cause(
+        r"build backend returned an error",
+        Refused,
+        "build-failed",
+        "a source package did not build",
+        "install what its build asks for, or lock a release that has a wheel",
+    ),
+    _Cause(
+        r"\b40[13] (unauthorized|forbidden)",
+        Undetermined,
+        "network",
+        "the server refused a download",
+        "a lock holds no credentials: set the input's variables, or use ~/.netrc or the keyring",
+    ),
+    _Cause(
+        r"network (connectivity is|was) disabled",
+        Undetermined,
+        "network",
+        "a file is not in the cache, and the network may not be used",
+        "install once without --offline",
+    ),
+    _Cause(
+        r"failed to (download|fetch)|error sending request|request failed",
+        Undetermined,
+        "network",
+        "a download failed",
+        "check the connection and run the command again",
+    ),
+    _Cause(
+        r"failed to build",
+        Refused,
+        "build-failed",
+        "a source package did not build",
+        "lock a release that has a wheel",
+    ),
+]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Uv:
+    """uv, with the settings of one install."""
+
     scratch: Path
     lock_dir: Path
     offline: bool
@@ -38,11 +110,13 @@ class Uv:
     """Set to accept wheels that this machine's own tags would rule out."""
 
     def create_venv(self, root: Path, python: Path) -> None:
+        """Make a venv in a folder that may exist."""
         # Relocatable scripts keep working when the project is moved or mounted elsewhere.
         options = ["--no-project", "--allow-existing", "--relocatable", "--prompt", "cudalock"]
         self._run(["venv", *options, "--python", python, root])
 
     def install(self, packages: Sequence[LockedPackage], python: Path, *options: str) -> None:
+        """Install exactly these files, each checked against its hash."""
         if not packages:
             return
         # Given a pylock file, uv resolves nothing, and no character in a path is special.
@@ -91,73 +165,18 @@ class Uv:
         if self.offline:
             command.append("--offline")
         if self.terminal and "install" in arguments[:2]:
-            status, output = run_with_bars(command, self.scratch, env, self.terminal)
+            status, output = _run_with_bars(command, self.scratch, env, self.terminal)
         else:
             status, output = children.run(command, self.scratch, env)
         if status:
-            raise explain_failure(status, output.decode(errors="replace"))
+            raise _explain_failure(status, output.decode(errors="replace"))
 
 
-_MOST_LINES = 30
-
-# The first row whose pattern is in uv's output applies.
-_CAUSES: list[tuple[str, type[CudalockError], str, str, str]] = [
-    (
-        r"hash mismatch|size mismatch",
-        Refused,
-        "hash-mismatch",
-        "a file is not the one that was locked",
-        "if it was replaced on purpose, lock it again with `cudalock solve --upgrade-package NAME`",
-    ),
-    (
-        r"no space left|disk quota|read-only file system|permission denied \(os error",
-        Undetermined,
-        "system-error",
-        "the packages could not be written",
-        "make room, or choose other folders with --prefix and CUDALOCK_CACHE_DIR",
-    ),
-    (
-        r"build backend returned an error",
-        Refused,
-        "build-failed",
-        "a source package did not build",
-        "install what its build asks for, or lock a release that has a wheel",
-    ),
-    (
-        r"\b40[13] (unauthorized|forbidden)",
-        Undetermined,
-        "network",
-        "the server refused a download",
-        "a lock holds no credentials: set the input's variables, or use ~/.netrc or the keyring",
-    ),
-    (
-        r"network (connectivity is|was) disabled",
-        Undetermined,
-        "network",
-        "a file is not in the cache, and the network may not be used",
-        "install once without --offline",
-    ),
-    (
-        r"failed to (download|fetch)|error sending request|request failed",
-        Undetermined,
-        "network",
-        "a download failed",
-        "check the connection and run the command again",
-    ),
-    (
-        r"failed to build",
-        Refused,
-        "build-failed",
-        "a source package did not build",
-        "lock a release that has a wheel",
-    ),
-]
-
-
-def explain_failure(status: int, output: str) -> CudalockError:
+def _explain_failure(status: int, output: str) -> CudalockError:
+    """Turn the output of a uv that failed into a finding."""
     text = redact(re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", output).replace("\r", "\n"))
-    start = re.search(r"^\s*(error:|\N{MULTIPLICATION SIGN})", text, re.MULTILINE)
-    lines = [line.strip() for line in text[start.start() if start else 0 :].splitlines()]
+    error = re.search(r"(?ms)^\s*(error:|\N{MULTIPLICATION SIGN}).*", text)
+    lines = [line.strip() for line in (error[0] if error else text).splitlines()]
     lines = [line for line in lines if line] or [f"uv ended with status {status}"]
     words = " ".join(" ".join(lines).split()).lower()
     if len(lines) > _MOST_LINES:  # a build's log ends with its cause
@@ -167,18 +186,11 @@ def explain_failure(status: int, output: str) -> CudalockError:
         if re.search(pattern, words):
             if code == "build-failed":
                 for cause in find_causes([text], "the build")[:1]:
-                    code, fix = cause.finding.code, cause.finding.fix
+                    code = cause.finding.code
+                    fix = cause.finding.fix
                     headline += f": {cause.finding.message}"
             return failure(Finding(code, "error", f"{headline}\n{detail}", fix))
     return Refused(Finding("install-failed", "error", f"uv could not install the lock\n{detail}"))
-
-
-# After the bars comes a list of every URL, or an error, which cudalock words itself.
-_ENDINGS = (b"Prepared ", b"Installed ", b"error:", "\N{MULTIPLICATION SIGN}".encode())
-_LINE_START = re.compile(rb"(?<=\n)|(?<=\x1b\[2K)")
-_COLOUR = re.compile(rb"\x1b(\[[0-9;]*m|\[?[0-9;]*$)")
-_CHATTER = re.compile(rb"(\x1b\[2m)?Using C?Python [^\n]*\n")
-_MOST_KEPT = 1 << 20
 
 
 class BarFilter:
@@ -191,9 +203,11 @@ class BarFilter:
         self._ended = False
 
     def feed(self, chunk: bytes) -> None:
+        """Take the next piece of output, and show what is known to belong to the bars."""
         if self._ended:
             return
-        output, shown = self._line + chunk, self._shown
+        output = self._line + chunk
+        shown = self._shown
         start = ready = 0
         for line in _LINE_START.split(output):
             text = _COLOUR.sub(b"", line).lstrip(b" ")
@@ -209,7 +223,7 @@ class BarFilter:
             self._show(output[shown:ready])
 
 
-def run_with_bars(
+def _run_with_bars(
     command: Sequence[str | Path], cwd: Path, env: Mapping[str, str], show: Callable[[bytes], None]
 ) -> tuple[int, bytes]:
     """Run uv, show its progress bars, and return its status and output.
@@ -217,11 +231,12 @@ def run_with_bars(
     uv draws bars only on a terminal, so it gets one of its own, as large as the user's.
     """
     ours, theirs = open_terminal()
-    kept, bars = bytearray(), BarFilter(show)
+    kept = bytearray()
+    bars = BarFilter(show)
     with (
         open(ours, "rb", buffering=0) as screen,
         open(theirs, "wb", buffering=0) as far_end,
-        started(command, cwd, env, far_end) as child,
+        children.started(command, cwd, env, far_end) as child,
     ):
         far_end.close()  # or the reads would never end
         while chunk := _read(screen.fileno()):

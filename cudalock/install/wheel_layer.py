@@ -1,7 +1,10 @@
-"""Installing ready-made packages, and checking what came out of uv's cache.
+"""Installing ready-made packages, with a check before uv and one after it.
+
+Each wheel's zip directory is read first, by range, to refuse a zip bomb before it is downloaded.
 
 uv checks a wheel's hash as it downloads, and trusts the unpacked copy ever after. The
-environments that uv itself makes hold hard links to that copy, so an edit in one damages it.
+environments that uv itself makes hold hard links to that copy, so an edit in one damages it. So
+what came out of the cache is compared with its RECORD.
 """
 
 from __future__ import annotations
@@ -28,24 +31,31 @@ from cudalock.installed.records import distributions, normalise, record_hash, re
 from cudalock.lock.model import LockedPackage
 
 _CRCS = "wheel-crcs-v1"
+_SCREENED = "screened-v1"
 
-Crcs = dict[str, int | None]
-Entry = tuple[str, str]
+_Crcs = dict[str, int | None]
+_Recorded = tuple[str, str]
 """A hash and a size from a RECORD."""
 
 
-class Wheels:
+class WheelInstaller:
+    """Installs the wheels of one generation."""
+
     def __init__(self, packages: Sequence[LockedPackage], uv: Uv, options: InstallOptions) -> None:
-        self._packages, self._uv, self._options = packages, uv, options
+        self._packages = packages
+        self._uv = uv
+        self._options = options
         self._disk = index_cache()
         self._fresh: list[LockedPackage] = []
         """Those that were fetched again, into a cache of this install's own."""
 
     def install(self, python: Path, site: Path) -> None:
+        """Install the wheels, and fetch again those whose copy in uv's cache is damaged."""
         if not self._packages:
             return
-        screen(self._packages, self._uv)
-        (clock := self._uv.scratch / "began").touch()
+        _screen(self._packages, self._uv)
+        clock = self._uv.scratch / "began"
+        clock.touch()
         began = clock.stat().st_mtime_ns
         while unreadable := self._install_shared(python):
             self._fetch_again(unreadable, python)
@@ -62,9 +72,13 @@ class Wheels:
         return [package for package in self._packages if package not in self._fresh]
 
     def _install_shared(self, python: Path) -> list[LockedPackage]:
-        """Returns those that a failure names: uv has no one wording for a damaged cache."""
+        """Install from uv's own cache, and return the packages that a failure names.
+
+        uv has no one wording for a damaged cache.
+        """
+        packages = self._from_shared_cache()
         try:
-            self._uv.install(packages := self._from_shared_cache(), python)
+            self._uv.install(packages, python)
         except Refused as error:
             words = set(map(normalise, re.findall(r"[\w.-]+?(?=-[0-9]|==)", str(error))))
             named = [package for package in packages if normalise(package.name) in words]
@@ -86,40 +100,42 @@ class Wheels:
         self._uv.install(packages, python, "--reinstall", "--cache-dir", own_cache)
         self._fresh += packages
 
-    def _suspects(self, site: Path, began: int) -> list[tuple[LockedPackage, Crcs]]:
+    def _suspects(self, site: Path, began: int) -> list[tuple[LockedPackage, _Crcs]]:
+        """Return the packages with files that differ from their RECORD, and those files' CRCs."""
         records = {name: recorded_files(folder) for name, folder in distributions(site).items()}
         # A file with several owners may be that of any of them.
-        entries: dict[str, list[Entry]] = collections.defaultdict(list)
+        entries: dict[str, list[_Recorded]] = collections.defaultdict(list)
         for files in records.values():
             for path, entry in files.items():
                 entries[path].append(entry)
         suspects = []
         for package in self._from_shared_cache():
             own = {path: entries[path] for path in records.get(normalise(package.name), ())}
-            odd = _unlike(site, own, began, thorough=self._options.reinstall)
-            if (found := _crcs(site, odd)) and not self._came_so(package, found):
+            odd = _differing(site, own, began, thorough=self._options.reinstall)
+            if (found := _crcs(site, odd)) and not self._was_published_so(package, found):
                 suspects.append((package, found))
         return suspects
 
-    def _came_so(self, package: LockedPackage, found: Crcs) -> bool:
-        """Some published wheels were changed after their RECORD was written."""
+    def _was_published_so(self, package: LockedPackage, found: _Crcs) -> bool:
+        """Has the wheel itself these CRCs? Some were changed after their RECORD was written."""
         if found.items() <= (self._disk.get(_CRCS, package.sha256) or {}).items():
             return True
-        listed = checksums(package, self._uv)
+        listed = _listed_crcs(package, self._uv)
         if agrees := bool(listed) and all(listed.get(path) == crc for path, crc in found.items()):
             self._disk.put(_CRCS, package.sha256, found)
         return agrees
 
 
-def _unlike(
-    site: Path, files: Mapping[str, Sequence[Entry]], began: int, *, thorough: bool
+def _differing(
+    site: Path, files: Mapping[str, Sequence[_Recorded]], began: int, *, thorough: bool
 ) -> Iterator[str]:
-    """Files that differ from their record.
+    """Yield the files that differ from their record.
 
     Hashing gigabytes is left to `--reinstall`. An edited file is newer than all that were unpacked
     with it, so otherwise the hashing goes from the newest older than this install to a whole one.
     """
-    lead, hashed = f"{site}/", []
+    lead = f"{site}/"
+    hashed = []
     for path, entries in files.items():
         sizes = [size for _, size in entries]
         if path.endswith(".pyc"):
@@ -145,7 +161,7 @@ def _unlike(
             break
 
 
-def _crcs(site: Path, paths: Iterable[str]) -> Crcs:
+def _crcs(site: Path, paths: Iterable[str]) -> _Crcs:
     return {path: _crc(site / path) for path in paths}
 
 
@@ -160,10 +176,7 @@ def _crc(path: Path) -> int | None:
     return crc
 
 
-_SCREENED = "screened-v1"
-
-
-def screen(packages: Sequence[LockedPackage], uv: Uv) -> None:
+def _screen(packages: Sequence[LockedPackage], uv: Uv) -> None:
     """Refuse a zip bomb, which uv would unpack, and a path outside, which it would silently skip.
 
     Every other fault is left for uv to meet, since it checks the hash.
@@ -183,11 +196,12 @@ def screen(packages: Sequence[LockedPackage], uv: Uv) -> None:
                 disk.put(_SCREENED, package.sha256, True)
 
 
-def checksums(package: LockedPackage, uv: Uv) -> dict[str, int]:
-    """The CRC of each path in site-packages. Empty if the wheel is out of reach."""
+def _listed_crcs(package: LockedPackage, uv: Uv) -> dict[str, int]:
+    """Return the CRC of each path in site-packages. It is empty if the wheel is out of reach."""
     with contextlib.closing(Http(uv.sources.network)) as http:
         members = _members(package, uv, http)
-    return {re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", m.filename): m.CRC for m in members}
+    data_folder = re.compile(r"^[^/]+\.data/(pure|plat)lib/")
+    return {data_folder.sub("", member.filename): member.CRC for member in members}
 
 
 def _members(package: LockedPackage, uv: Uv, http: Http) -> list[ZipInfo]:

@@ -1,4 +1,7 @@
-"""The parts of a Windows environment that cudalock writes, and what a build needs there."""
+"""The parts of a Windows environment that cudalock writes, and what a build needs there.
+
+Those parts are the scripts for PowerShell and cmd, and the venv that leads to a generation.
+"""
 
 from __future__ import annotations
 
@@ -32,66 +35,6 @@ site.addsitedir(folder)
 """
 # In a conda prefix, Python 3.13 has the first and earlier ones the second.
 _LAUNCHERS = ("Lib/venv/scripts/nt/venvlauncher.exe", "Lib/venv/scripts/nt/python.exe")
-
-
-def write_front(prefix: Path, generation: Prefix) -> None:
-    """Make the prefix a venv that stands for a generation, so that editors keep one path."""
-    site = Path(layout.site_path(generation.root, 3, 0))
-    own_site = Path(layout.site_path(prefix, 3, 0))
-    launcher = prefix / layout.USUAL_PYTHON
-    for folder in (own_site, launcher.parent):
-        folder.mkdir(parents=True, exist_ok=True)
-    if layout.is_conda(generation.root):
-        settings = f"home = {generation.root}\ninclude-system-site-packages = false\n".encode()
-    else:
-        settings = (generation.root / "pyvenv.cfg").read_bytes()
-    module, source = own_site / f"{_FRONT_MODULE}.py", _FRONT.format(relative(site, own_site))
-    if _update(module, source.encode()):
-        remove(own_site / "__pycache__")  # Python might miss a change that keeps the size
-    _update(own_site / f"{_FRONT_MODULE}.pth", f"import {_FRONT_MODULE}\n".encode())
-    _update(prefix / "pyvenv.cfg", settings)
-    sources = [*(generation.root / each for each in _LAUNCHERS), generation.python]
-    if not launcher.exists():  # an editor may hold it, and it serves any Python
-        shutil.copyfile(next(filter(Path.exists, sources)), launcher)
-    for script in generation.meta.glob("activation/*"):
-        _update(launcher.with_name(script.name), script.read_bytes())
-
-
-def _update(path: Path, content: bytes) -> bool:
-    """Write a file unless it has this content already, and tell whether it was written."""
-    differs = not path.is_file() or path.read_bytes() != content
-    if differs:
-        replace_file(path, content)
-    return differs
-
-
-def toolkit_for(target: LockedTarget) -> str | None:
-    """Return this machine's CUDA toolkit that is of the lock's release, or else of its major."""
-    if target.toolchain is None:
-        return None
-    cuda = target.toolchain.cuda
-    usable = [each for each in find_toolkits() if each.cuda.major == cuda.major]
-    usable.sort(key=lambda each: each.cuda != cuda)
-    return usable[0].path if usable else None
-
-
-def missing_build_tools(target: LockedTarget, arriving: list[LockedPackage]) -> Iterator[Finding]:
-    """Tell what this machine lacks to compile the packages that are about to be installed."""
-    compiled = [each for each in arriving if each.compiled or each.evidence.compiles_cuda]
-    if not compiled:
-        return
-    names = ", ".join(each.name for each in compiled)
-    if not (places.visual_studio() or shutil.which("cl")):
-        message = f"{names} must be compiled, and Visual Studio's C++ compiler is not installed"
-        yield Finding("host-compiler-unsupported", "error", message, GET_VISUAL_STUDIO)
-    has_cuda_code = any(each.evidence.compiles_cuda for each in compiled)
-    if has_cuda_code and target.toolchain and not toolkit_for(target):
-        cuda = target.toolchain.cuda
-        message = f"{names} must be compiled, and the CUDA {cuda} toolkit is not installed"
-        fix = f"winget install Nvidia.CUDA --version {cuda}"
-        yield Finding("cuda-home-unset", "error", message, fix)
-
-
 _POWERSHELL = """# Written by cudalock. `deactivate` undoes it.
 if (Test-Path function:deactivate) {{ deactivate }}
 $global:_CudalockUndo = @{{}}
@@ -129,6 +72,66 @@ _NO_PIP = """@echo error: this environment has no pip; it holds what cudalock.lo
 """
 
 
+def write_front(prefix: Path, generation: Prefix) -> None:
+    """Make the prefix a venv that stands for a generation, so that editors keep one path."""
+    site = Path(layout.site_path(generation.root, 3, 0))
+    own_site = Path(layout.site_path(prefix, 3, 0))
+    launcher = prefix / layout.USUAL_PYTHON
+    for folder in (own_site, launcher.parent):
+        folder.mkdir(parents=True, exist_ok=True)
+    if layout.is_conda(generation.root):
+        settings = f"home = {generation.root}\ninclude-system-site-packages = false\n".encode()
+    else:
+        settings = (generation.root / "pyvenv.cfg").read_bytes()
+    source = _FRONT.format(relative(site, own_site))
+    if _update(own_site / f"{_FRONT_MODULE}.py", source.encode()):
+        remove(own_site / "__pycache__")  # Python might miss a change that keeps the size
+    _update(own_site / f"{_FRONT_MODULE}.pth", f"import {_FRONT_MODULE}\n".encode())
+    _update(prefix / "pyvenv.cfg", settings)
+    sources = [*(generation.root / name for name in _LAUNCHERS), generation.python]
+    if not launcher.exists():  # an editor may hold it, and it serves any Python
+        shutil.copyfile(next(filter(Path.exists, sources)), launcher)
+    for script in generation.meta.glob("activation/*"):
+        _update(launcher.with_name(script.name), script.read_bytes())
+
+
+def _update(path: Path, content: bytes) -> bool:
+    """Write a file unless it has this content already, and tell whether it was written."""
+    differs = not path.is_file() or path.read_bytes() != content
+    if differs:
+        replace_file(path, content)
+    return differs
+
+
+def toolkit_for(target: LockedTarget) -> str | None:
+    """Return this machine's CUDA toolkit that is of the lock's release, or else of its major."""
+    if target.toolchain is None:
+        return None
+    cuda = target.toolchain.cuda
+    usable = [toolkit for toolkit in find_toolkits() if toolkit.cuda.major == cuda.major]
+    usable.sort(key=lambda toolkit: toolkit.cuda != cuda)
+    return usable[0].path if usable else None
+
+
+def missing_build_tools(target: LockedTarget, arriving: list[LockedPackage]) -> Iterator[Finding]:
+    """Tell what this machine lacks to compile the packages that are about to be installed."""
+    compiled = [
+        package for package in arriving if package.compiled or package.evidence.compiles_cuda
+    ]
+    if not compiled:
+        return
+    names = ", ".join(package.name for package in compiled)
+    if not (places.visual_studio() or shutil.which("cl")):
+        message = f"{names} must be compiled, and Visual Studio's C++ compiler is not installed"
+        yield Finding("host-compiler-unsupported", "error", message, GET_VISUAL_STUDIO)
+    has_cuda_code = any(package.evidence.compiles_cuda for package in compiled)
+    if has_cuda_code and target.toolchain and not toolkit_for(target):
+        cuda = target.toolchain.cuda
+        message = f"{names} must be compiled, and the CUDA {cuda} toolkit is not installed"
+        fix = f"winget install Nvidia.CUDA --version {cuda}"
+        yield Finding("cuda-home-unset", "error", message, fix)
+
+
 def write_windows_activation(target: LockedTarget, prefix: Prefix) -> None:
     """Write a new generation's variables, and the scripts that its prefix is to have."""
     variables = package_variables(prefix.root)
@@ -143,7 +146,8 @@ def write_windows_activation(target: LockedTarget, prefix: Prefix) -> None:
     folder.mkdir()
     values = (f"    {_literal(name)} = {_literal(value)}" for name, value in changes.items())
     _write(folder / "Activate.ps1", _POWERSHELL.format(values="\n".join(values)), "utf-8-sig")
-    setting, undoing = [], ["@echo off"]
+    setting = []
+    undoing = ["@echo off"]
     for name, value in changes.items():
         if "\n" not in value:  # which cmd cannot hold
             setting += [
@@ -167,7 +171,7 @@ def _changes(root: Path, variables: Mapping[str, str]) -> dict[str, str]:
     changes = {name: value for name, value in after.items() if before.get(name) != value}
     changes = {name: value for name, value in changes.items() if re.fullmatch(r"\w+", name)}
     own = set(before.get("PATH", "").split(os.pathsep))
-    folders = [each for each in after["PATH"].split(os.pathsep) if each not in own]
+    folders = [folder for folder in after["PATH"].split(os.pathsep) if folder not in own]
     # A shell may outlive this generation, so the prefix's Python, which follows updates, is first.
     lasting = os.path.join(prefix_of(str(root)), layout.COMMANDS)
     return {**variables, **changes, "PATH": os.pathsep.join([lasting, *folders])}

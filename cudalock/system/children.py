@@ -26,7 +26,10 @@ _WINDOWS_ENDINGS = {
 def started(
     command: Sequence[str | Path], cwd: Path, env: Mapping[str, str], output: IO[bytes] | int
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """With no input, and both streams in `output`. It is waited for, or killed on a failure."""
+    """Start a child with no input, and both streams in `output`.
+
+    When the block ends it is waited for, or killed if the block failed.
+    """
     with subprocess.Popen(
         command,
         cwd=cwd,
@@ -47,16 +50,17 @@ def started(
 def run(
     command: Sequence[str | Path], cwd: Path, env: Mapping[str, str], log: IO[bytes] | None = None
 ) -> tuple[int, bytes]:
-    """The exit status, and the output unless it went to a log."""
+    """Run a child to its end. Return its exit status, and its output unless that went to a log."""
     with started(command, cwd, env, log or subprocess.PIPE) as child:
         output = child.communicate()[0]
     return child.returncode, output or b""
 
 
 def dying_with_parent() -> Callable[[], object] | None:
-    """A `preexec_fn`. Without it, `kill -9` leaves uv writing into a prefix that is unlocked.
+    """Return a `preexec_fn` that has a child killed when cudalock ends.
 
-    The kernel ties the child to the thread that starts it, so that thread has to outlast it.
+    Without it, `kill -9` leaves uv writing into a prefix that is unlocked. The kernel ties the
+    child to the thread that starts it, so that thread has to outlast it.
     """
     if sys.platform != "linux":
         return None
@@ -67,9 +71,9 @@ def dying_with_parent() -> Callable[[], object] | None:
 def tie(child: subprocess.Popen[Any]) -> None:
     """Do for a started child on Windows what `dying_with_parent` does on Linux."""
     if sys.platform == "win32":
-        from cudalock.system.windows import Job
+        from cudalock.system.windows import JobObject
 
-        Job(child.pid, with_descendants=True)
+        JobObject(child.pid, with_descendants=True)
 
 
 @contextlib.contextmanager
@@ -78,9 +82,9 @@ def as_group(child: subprocess.Popen[bytes]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.callback(_wait_briefly, child)
         if sys.platform == "win32":
-            from cudalock.system.windows import Job
+            from cudalock.system.windows import JobObject
 
-            stack.callback(Job(child.pid, with_descendants=True).close)
+            stack.callback(JobObject(child.pid, with_descendants=True).close)
         else:
             stack.callback(_kill_group, child.pid)
         yield
@@ -93,17 +97,18 @@ def _kill_group(leader: int) -> None:
 
 
 def _wait_briefly(child: subprocess.Popen[bytes]) -> None:
-    """A process that is stuck inside the driver does not die even when it is killed."""
+    """Wait for a killed child, but not for ever: one that is stuck in the driver does not die."""
     with contextlib.suppress(subprocess.TimeoutExpired):
         child.wait(5)
 
 
 def describe_ending(status: int) -> str:
+    """Say how a child with this exit status ended, as in `killed by SIGSEGV`."""
     if status in _WINDOWS_ENDINGS:
         return f"ended by {_WINDOWS_ENDINGS[status]}"
     if status >= 0:
         return f"exited early with status {status}"
-    names = {each.value: each.name for each in signal.Signals}
+    names = {number.value: number.name for number in signal.Signals}
     return f"killed by {names.get(-status, f'signal {-status}')}"
 
 

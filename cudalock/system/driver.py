@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 
 if sys.platform == "win32":
-    NVML, CUDA = "nvml.dll", "nvcuda.dll"
+    NVML = "nvml.dll"
+    CUDA = "nvcuda.dll"
     INSTALL = "install the NVIDIA driver for this GPU, and restart"
     INSTALL_COMPUTE = "install the NVIDIA driver again, as a clean installation"
     LOAD = "restart; if that does not help, look at the GPU in Device Manager"
@@ -14,7 +15,8 @@ if sys.platform == "win32":
     EXPOSE = "enable the GPU in Device Manager; on a laptop, leave its power-saving GPU mode"
     RECOVER = "restart, and look for nvlddmkm errors in the Event Viewer"
 else:
-    NVML, CUDA = "libnvidia-ml.so.1", "libcuda.so.1"
+    NVML = "libnvidia-ml.so.1"
+    CUDA = "libcuda.so.1"
     INSTALL = "install the NVIDIA driver; in a container, start it with `--gpus all`"
     INSTALL_COMPUTE = (
         "install the driver's compute libraries; in a container, add `compute` "

@@ -67,8 +67,8 @@ def remove(path: Path) -> None:
     except PermissionError:
         if sys.platform != "win32":
             raise
-        for each in (path, *path.rglob("*")):  # Windows keeps a file that is read-only
-            each.chmod(stat.S_IWRITE)
+        for entry in (path, *path.rglob("*")):  # Windows keeps a file that is read-only
+            entry.chmod(stat.S_IWRITE)
         _remove(path)
 
 

@@ -10,6 +10,7 @@ import sys
 
 
 def launch() -> None:
+    """Import the cudalock that this file belongs to, and call the named module's `main`."""
     own_folder = os.path.dirname(os.path.realpath(__file__))
     root = os.path.dirname(os.path.dirname(own_folder))
     # An empty entry in PYTHONPATH stands for the working folder too.

@@ -6,14 +6,16 @@ import os
 import sys
 
 if sys.platform == "win32":
-    COMMANDS, PROGRAM_SUFFIX = "Scripts", ".exe"
+    COMMANDS = "Scripts"
+    PROGRAM_SUFFIX = ".exe"
     SITE_PATTERN = "Lib/site-packages"
     SCRIPT_SUFFIX = ".bat"
     _PYTHONS = ("Scripts/python.exe", "python.exe")
     # The folders that `conda activate` puts on PATH, in its order.
     _CONDA_PATH = ("", "Library/mingw-w64/bin", "Library/usr/bin", "Library/bin", "Scripts", "bin")
 else:
-    COMMANDS, PROGRAM_SUFFIX = "bin", ""
+    COMMANDS = "bin"
+    PROGRAM_SUFFIX = ""
     SITE_PATTERN = "lib/python*/site-packages"
     SCRIPT_SUFFIX = ".sh"
     _PYTHONS = ("bin/python", "bin/python3")
@@ -23,6 +25,7 @@ USUAL_PYTHON = _PYTHONS[0]
 
 
 def is_conda(root: str | os.PathLike[str]) -> bool:
+    """Is it a conda environment?"""
     return os.path.isdir(os.path.join(root, "conda-meta"))
 
 
@@ -46,16 +49,20 @@ def root_of(python: str | os.PathLike[str]) -> str:
 
 
 def site_path(root: str | os.PathLike[str], major: int, minor: int) -> str:
+    """Return an environment's site-packages folder for a series of Python."""
     if sys.platform == "win32":
         return _below(root, SITE_PATTERN)
     name = f"lib/python{major}.{minor}"
-    free_threaded = os.path.isdir(_below(root, f"{name}t"))
-    return _below(root, f"{name}{'t' if free_threaded else ''}/site-packages")
+    if os.path.isdir(_below(root, f"{name}t")):  # a free-threaded build
+        name += "t"
+    return _below(root, f"{name}/site-packages")
 
 
 def command_folders(root: str | os.PathLike[str]) -> list[str]:
     """Return the folders that activation puts first on PATH."""
-    return [_below(root, name) for name in (_CONDA_PATH if is_conda(root) else [COMMANDS])]
+    if is_conda(root):
+        return [_below(root, name) for name in _CONDA_PATH]
+    return [_below(root, COMMANDS)]
 
 
 def _below(root: str | os.PathLike[str], name: str) -> str:

@@ -18,6 +18,8 @@ _MAY_QUERY = 0x1000  # Windows' PROCESS_QUERY_LIMITED_INFORMATION
 
 
 class Lease:
+    """A claim on a generation, which is not removed while any lease is held."""
+
     def __init__(self, path: "str | None", descriptor: "int | None") -> None:
         self._path = path
         self._descriptor = descriptor
@@ -29,6 +31,7 @@ class Lease:
             os.set_inheritable(self._descriptor, True)
 
     def release(self) -> None:
+        """Give the lease back. A second call does nothing."""
         if os.getpid() != self._pid:  # a forked child ends, and its parent goes on
             return
         if self._path:
@@ -45,7 +48,8 @@ def take_lease(root: str) -> "Lease | None":
     lease fails, on a network file system too. A reader who cannot write there has only the lock,
     and must check afterwards that the generation still has its state.
     """
-    folder, holder = os.path.join(root, FOLDER), _holder()
+    folder = os.path.join(root, FOLDER)
+    holder = _holder()
     path = os.path.join(folder, f"{holder}{os.getpid()},{os.urandom(4).hex()}")
     try:
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
@@ -77,6 +81,7 @@ def _host_name() -> str:
 
 
 def is_running(pid: int) -> bool:
+    """Is there a process with this id, of any user?"""
     if sys.platform == "win32":  # where signal 0 would be Ctrl-C
         import _winapi
 
@@ -124,7 +129,7 @@ def start(plan: "dict[str, str]") -> None:
 
 
 def _holder() -> str:
-    """The start of a lease's name. bin/activate spells it too, and cleanup.py reads it."""
+    """Return the start of a lease's name. bin/activate spells it too, and cleanup.py reads it."""
     slurm = [os.environ.get(name, "") for name in ("SLURM_CLUSTER_NAME", "SLURM_JOB_ID")]
     fields = [_host_name(), this_machine(), *slurm]
     return "".join(field.replace(",", "_").replace("/", "_")[:64] + "," for field in fields)

@@ -1,4 +1,4 @@
-"""Keeping two processes from doing the same work."""
+"""Keeping a piece of work whole: from other processes, and from a request to stop."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _NO_LINK = getattr(os, "O_NOFOLLOW", 0)
+_STOPS = ("SIGINT", "SIGTERM", "SIGHUP")
 
 
 @contextlib.contextmanager
@@ -70,7 +71,7 @@ def _acquire(descriptor: int, on_wait: Callable[[], None] | None) -> bool:
 
 
 def _lock(descriptor: int, *, wait: bool) -> None:
-    """Raises BlockingIOError if another process has the lock, and it is not waited for."""
+    """Lock a file. Raises BlockingIOError if another process has it, and is not waited for."""
     if sys.platform == "win32":
         import msvcrt
 
@@ -86,9 +87,6 @@ def _lock(descriptor: int, *, wait: bool) -> None:
         import fcntl
 
         fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
-_STOPS = ("SIGINT", "SIGTERM", "SIGHUP")
 
 
 @contextlib.contextmanager

@@ -13,12 +13,14 @@ PIP_SETTINGS = "pip.ini" if sys.platform == "win32" else "pip.conf"
 
 
 def user_settings() -> Path:
+    """Return the folder of this user's settings."""
     if sys.platform == "win32":
         return Path(os.environ.get("APPDATA") or os.path.expanduser("~/AppData/Roaming"))
     return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
 
 
 def machine_settings() -> list[Path]:
+    """Return the folders of the settings that hold for all users."""
     if sys.platform == "win32":
         return [Path(os.environ.get("PROGRAMDATA") or "C:/ProgramData")]
     return list(map(Path, (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)))
@@ -34,6 +36,7 @@ def user_pip_settings() -> list[Path]:
 
 
 def uv_cache() -> Path:
+    """Return where uv keeps its cache by default."""
     if sys.platform == "win32":
         return Path(os.environ.get("LOCALAPPDATA") or os.path.expanduser("~"), "uv", "cache")
     base = os.environ.get("XDG_CACHE_HOME", "")
@@ -41,6 +44,7 @@ def uv_cache() -> Path:
 
 
 def jupyter_data() -> Path:
+    """Return the folder in which Jupyter looks for this user's kernels."""
     if sys.platform == "darwin":
         return Path.home() / "Library" / "Jupyter"
     return _user_data() / "jupyter"
@@ -55,7 +59,7 @@ def pythons(major: int, minor: int) -> Iterator[Path]:
         yield from _registered_pythons(series)
         yield from _newest_first(uv, f"cpython-{series}.*/python.exe")
         # The Store's stand-in for a missing Python opens a window.
-        yield from (each / "python.exe" for each in folders if each.name != "WindowsApps")
+        yield from (folder / "python.exe" for folder in folders if folder.name != "WindowsApps")
         return
     yield from (folder / f"python{series}" for folder in folders)
     pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"), "versions")
@@ -73,6 +77,7 @@ def toolkits() -> list[Path]:
 
 
 def system_dlls() -> Path:
+    """Return the folder of Windows' own DLLs."""
     return Path(os.environ.get("SYSTEMROOT") or "C:/Windows", "System32")
 
 

@@ -1,4 +1,7 @@
-"""This process: its user, its machine, and becoming a command. `run` imports this each time."""
+"""This process: its user, machine and streams, and becoming a command.
+
+`run` imports this each time, so it imports very little.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,8 @@ import os
 import signal
 import sys
 
+HAS_PSEUDO_TERMINALS = sys.platform != "win32"
+
 
 def user_id() -> int:
     """Return the number that this user's files have as `st_uid`, which on Windows is always 0."""
@@ -14,17 +19,19 @@ def user_id() -> int:
 
 
 def host_name() -> str:
+    """Return this machine's name."""
     return os.environ.get("COMPUTERNAME", "") if sys.platform == "win32" else os.uname().nodename
 
 
 def processor() -> str:
+    """Return the system's name for this machine's architecture, such as x86_64."""
     if sys.platform == "win32":
         return os.environ.get("PROCESSOR_ARCHITECTURE", "")
     return os.uname().machine
 
 
 def glibc_version() -> str:
-    """Return it as text, or an empty string where the C library is another one."""
+    """Return glibc's version, or an empty string where the C library is another one."""
     if sys.platform != "linux":
         return ""
     try:
@@ -86,9 +93,6 @@ def become(command: list[str], env: dict[str, str]) -> None:
     finally:
         for number in ignored:
             signal.signal(number, signal.SIG_IGN)
-
-
-HAS_PSEUDO_TERMINALS = sys.platform != "win32"
 
 
 def prepare_streams() -> None:

@@ -16,16 +16,18 @@ _SHELLS_OWN = ("_", "SHLVL", "PWD", "OLDPWD", "PROMPT")
 
 
 class ScriptsFailed(Exception):
-    """Its text is what the scripts printed."""
+    """Activation scripts did not run to their end. Its text is what they printed."""
 
 
 def quote(word: str) -> str:
+    """Quote a word for this system's shell."""
     if sys.platform != "win32":
         return shlex.quote(word)
     return word if re.fullmatch(r"[\w./:\\+-]+", word) else f'"{word}"'
 
 
 def join(words: Iterable[str]) -> str:
+    """Return a command as a line for this system's shell."""
     return " ".join(map(quote, words))
 
 

@@ -17,7 +17,8 @@ from functools import cache
 assert sys.platform == "win32"
 
 _EXTENDED_LIMITS = 9  # JobObjectExtendedLimitInformation
-_KILL_ON_CLOSE, _CHILDREN_LEAVE = 0x2000, 0x1000
+_KILL_ON_CLOSE = 0x2000
+_CHILDREN_LEAVE = 0x1000
 _MAY_JOIN_A_JOB = 0x0101  # PROCESS_SET_QUOTA and PROCESS_TERMINATE
 
 
@@ -28,7 +29,7 @@ def _kernel() -> ctypes.WinDLL:
     return kernel
 
 
-class Job:
+class JobObject:
     """Holds a process, which ends when the job is closed or cudalock ends."""
 
     def __init__(self, pid: int, *, with_descendants: bool) -> None:
@@ -42,6 +43,7 @@ class Job:
         kernel.CloseHandle(process)
 
     def close(self) -> None:
+        """End the processes that the job holds."""
         _kernel().CloseHandle(self._handle)
 
 
@@ -52,7 +54,7 @@ def run_in_foreground(command: Sequence[str], env: Mapping[str, str]) -> int:
     if program.lower().endswith((".bat", ".cmd")):
         line = _batch_line(line)
     child = subprocess.Popen(line, env=env)
-    Job(child.pid, with_descendants=False)
+    JobObject(child.pid, with_descendants=False)
     for number in (signal.SIGINT, signal.SIGBREAK):
         signal.signal(number, signal.SIG_IGN)
     return ctypes.c_int32(child.wait()).value
@@ -62,9 +64,9 @@ def _find_program(name: str, env: Mapping[str, str]) -> str:
     """Look on the command's own PATH. Windows would look beside cudalock, and in this folder."""
     folders = [""] if os.path.dirname(name) else filter(None, env.get("PATH", "").split(";"))
     suffixes = (".exe", ".com", ".bat", ".cmd")
-    names = [name] if name.lower().endswith(suffixes) else [name + each for each in suffixes]
+    names = [name] if name.lower().endswith(suffixes) else [name + suffix for suffix in suffixes]
     for folder in folders:
-        for path in (os.path.join(folder.strip('"'), each) for each in names):
+        for path in (os.path.join(folder.strip('"'), filename) for filename in names):
             if os.path.isfile(path):
                 return os.path.abspath(path)
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)

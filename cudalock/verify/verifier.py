@@ -19,7 +19,8 @@ from cudalock.host.model import Host
 from cudalock.host.probe import probe_host
 from cudalock.install.environment import activated
 from cudalock.install.generations import environment_in
-from cudalock.install.installer import InstallOptions, leased_environment
+from cudalock.install.installer import leased_environment
+from cudalock.install.options import InstallOptions
 from cudalock.install.prefix import Prefix
 from cudalock.lock.model import LockedTarget
 from cudalock.request.model import Options

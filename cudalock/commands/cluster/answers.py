@@ -1,11 +1,11 @@
-"""From the nodes' answers to `host`, to groups of identical machines."""
+"""From the nodes' answers to `host` and `verify`, to groups of nodes that are alike."""
 
 from __future__ import annotations
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from cudalock.commands.cluster.slurm import Answer
 from cudalock.core.findings import Finding, Refused, Undetermined
@@ -14,10 +14,55 @@ from cudalock.host.nodes import compress
 from cudalock.host.profile import parse_host
 
 _MOST_REASONS = 8
+Outcome = Literal["failed", "not-reached", "passed"]
+# A guess: runs on one healthy GPU differ by a few percent. Readings from clusters would refine it.
+_SLOW_SHARE = 0.75
+_MOST_SLOW = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """The nodes on which `verify` ended alike."""
+
+    outcome: Outcome
+    nodes: list[str]
+    detail: str
+    finding: Finding | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Merged:
+    """The result of `verify` on a whole cluster."""
+
+    rows: Sequence[Row]
+    """Failures first, and within an outcome the largest group."""
+    slow: Sequence[Finding]
+
+    @property
+    def exit_status(self) -> int:
+        """The status of the worst outcome."""
+        outcomes = {row.outcome for row in self.rows}
+        if "failed" in outcomes:
+            return Refused.exit_status
+        return Undetermined.exit_status if "not-reached" in outcomes else 0
+
+
+class _Speed(NamedTuple):
+    """One GPU's result in one benchmark."""
+
+    value: float
+    node: str
+    ordinal: int
+
+
+class _Lag(NamedTuple):
+    share: float
+    """Of the speed that is usual for its peers."""
+    description: str
 
 
 def group_hosts(answers: Sequence[Answer]) -> tuple[list[Host], dict[str, list[str]]]:
-    """The groups, largest first, and for each reason the nodes that gave no profile."""
+    """Return the groups of identical nodes, largest first, and the missed nodes by reason."""
     groups: dict[Host, list[str]] = {}
     missed: dict[str, list[str]] = {}
     for answer in answers:
@@ -34,85 +79,64 @@ def group_hosts(answers: Sequence[Answer]) -> tuple[list[Host], dict[str, list[s
 def unreached(
     missed: dict[str, list[str]], answers: Sequence[Answer], consequence: str
 ) -> list[Finding]:
-    """A warning that lists the missed nodes by reason, with the fixes that their answers give."""
+    """Return a warning that lists the missed nodes by reason, with their answers' fixes."""
+    if not missed:
+        return []
     count = sum(map(len, missed.values()))
     lines = [f"{compress(nodes, 60)}: {reason}" for reason, nodes in missed.items()]
-    headline = f"{count} node{'s' * (count > 1)} gave no answer, {consequence}"
+    headline = f"{count} {'nodes' if count > 1 else 'node'} gave no answer, {consequence}"
     message = "\n".join([headline, *lines[:_MOST_REASONS]])
     fix = "\n".join(dict.fromkeys(answer.fix for answer in answers if answer.fix))
-    return [Finding("nodes-not-reached", "warning", message, fix)] if missed else []
-
-
-Outcome = Literal["failed", "not-reached", "passed"]
-
-# A guess: runs on one healthy GPU differ by a few percent. Readings from clusters would refine it.
-_SLOW_SHARE = 0.75
-_MOST_SLOW = 5
-
-
-@dataclass(frozen=True, slots=True)
-class Row:
-    outcome: Outcome
-    nodes: Sequence[str]
-    detail: str
-    finding: Finding | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Merged:
-    rows: Sequence[Row]
-    """Failures first, and within an outcome the largest group."""
-    slow: Sequence[Finding]
-
-    @property
-    def exit_status(self) -> int:
-        outcomes = {row.outcome for row in self.rows}
-        if "failed" in outcomes:
-            return Refused.exit_status
-        return Undetermined.exit_status if "not-reached" in outcomes else 0
+    return [Finding("nodes-not-reached", "warning", message, fix)]
 
 
 def merge(answers: Sequence[Answer]) -> Merged:
-    groups: dict[tuple[Outcome, str], tuple[list[str], Finding | None]] = {}
-    for answer in answers:
-        outcome, detail, finding = _judged(answer)
-        groups.setdefault((outcome, detail), ([], finding))[0].append(answer.node)
-    rows = [Row(key[0], nodes, key[1], finding) for key, (nodes, finding) in groups.items()]
-    rows.sort(key=lambda row: (row.outcome, -len(row.nodes), row.detail))
-    return Merged(rows, list(_slow(answers)))
+    """Group the nodes by how `verify` ended there, and look for GPUs that are slow."""
+    groups: dict[tuple[Outcome, str], Row] = {}
+    for row in map(_row_of, answers):
+        key = (row.outcome, row.detail)
+        if key in groups:
+            groups[key].nodes.extend(row.nodes)
+        else:
+            groups[key] = row
+    rows = sorted(groups.values(), key=lambda row: (row.outcome, -len(row.nodes), row.detail))
+    return Merged(rows, _slow_gpus(answers))
 
 
-def _judged(answer: Answer) -> tuple[Outcome, str, Finding | None]:
+def _row_of(answer: Answer) -> Row:
+    nodes = [answer.node]
     if answer.result is None:
-        return "not-reached", answer.problem, None
-    checks = answer.result.get("checks", [])
+        return Row("not-reached", nodes, answer.problem)
     if answer.status == 0:
-        gpus = [each["detail"] for each in checks if each["name"].startswith("driver: kernel")]
+        checks = answer.result.get("checks", [])
+        gpus = [check["detail"] for check in checks if check["name"].startswith("driver: kernel")]
         kinds = (f"{gpus.count(gpu)} x {gpu}" for gpu in dict.fromkeys(gpus))
-        return "passed", ", ".join(kinds), None
+        return Row("passed", nodes, ", ".join(kinds))
     fields = next(iter(answer.result["findings"]), None)
     finding = Finding(**fields) if fields else Finding("check-failed", "error", "a check failed")
-    return "failed", f"{finding.code}: {finding.headline}", finding
+    return Row("failed", nodes, f"{finding.code}: {finding.headline}", finding)
 
 
-def _slow(answers: Sequence[Answer]) -> Iterator[Finding]:
-    peers: dict[tuple[Any, ...], list[tuple[float, str, int]]] = {}
+def _slow_gpus(answers: Sequence[Answer]) -> list[Finding]:
+    """Return a warning if any GPU is well below those of its kind in the same benchmark."""
+    peers: dict[tuple[Any, ...], list[_Speed]] = {}
     for answer in answers:
-        if answer.result:
-            for each in answer.result.get("benchmarks", ()):
-                key = (each["gpu"], each["name"], each["framework"], each["size"])
-                peers.setdefault(key, []).append((each["value"], answer.node, each["ordinal"]))
-    worst: dict[tuple[str, int], tuple[float, str]] = {}
-    for (gpu, name, *_), readings in peers.items():
-        usual = statistics.median_high(value for value, _, _ in readings)
-        for value, node, ordinal in readings:
+        for result in (answer.result or {}).get("benchmarks", ()):
+            key = (result["gpu"], result["name"], result["framework"], result["size"])
+            speed = _Speed(result["value"], answer.node, result["ordinal"])
+            peers.setdefault(key, []).append(speed)
+    worst: dict[tuple[str, int], _Lag] = {}
+    for (gpu, name, *_), speeds in peers.items():
+        usual = statistics.median_high(speed.value for speed in speeds)
+        for value, node, ordinal in speeds:
             if value < _SLOW_SHARE * usual:
-                found = value / usual, f"{name} is {value / usual:.0%} of its peers' ({gpu})"
-                worst[node, ordinal] = min(found, worst.get((node, ordinal), found))
-    if worst:
-        slowest = sorted(worst, key=worst.__getitem__)[:_MOST_SLOW]
-        lines = [f"{node}, GPU {ordinal}: {worst[node, ordinal][1]}" for node, ordinal in slowest]
-        nodes = compress((node for node, _ in worst), 60)
-        message = "\n".join([f"GPUs well below their identical peers are in {nodes}", *lines])
-        fix = "look there for other processes, and for power or thermal limits, with `nvidia-smi`"
-        yield Finding("gpu-slow", "warning", message, fix)
+                lag = _Lag(value / usual, f"{name} is {value / usual:.0%} of its peers' ({gpu})")
+                worst[node, ordinal] = min(lag, worst.get((node, ordinal), lag))
+    if not worst:
+        return []
+    nodes = compress((node for node, _ in worst), 60)
+    lines = [f"GPUs well below their identical peers are in {nodes}"]
+    for node, ordinal in sorted(worst, key=worst.__getitem__)[:_MOST_SLOW]:
+        lines.append(f"{node}, GPU {ordinal}: {worst[node, ordinal].description}")
+    fix = "look there for other processes, and for power or thermal limits, with `nvidia-smi`"
+    return [Finding("gpu-slow", "warning", "\n".join(lines), fix)]

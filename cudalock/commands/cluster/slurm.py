@@ -1,4 +1,4 @@
-"""Running one cudalock command on each GPU node, through srun."""
+"""Slurm: listing a cluster's GPU nodes, and running one cudalock command on each of them."""
 
 from __future__ import annotations
 
@@ -28,10 +28,81 @@ _INHERITED = re.compile(
     r"SLURM_(?!CONF|CLUSTERS|ACCOUNT|QOS|RESERVATION|WCKEY)|SRUN_(OUTPUT|ERROR)|SCANCEL_"
     r"|CUDA_VISIBLE_DEVICES"
 )
+# The states and their marks are those of node_state_string in Slurm's slurm_protocol_defs.c.
+# A node in any other state is asked, so that Slurm decides about states that are new.
+_OUT_OF_SERVICE = ("down", "drain", "fail", "future", "inval", "unknown", "reboot")
+_MARKS = "*~#!%$@^-+"
+_NOT_RESPONDING = "*"
+_IN_MAINTENANCE = "$"
+_REBOOTING = "^"
+_RESERVED = ("reserved", "maint")
+"""The states in which a node runs only the jobs of a reservation."""
+# srun has one exit status for all its failures. These texts are those of Slurm's slurm_errno.c.
+_NO_ALLOCATION = "Unable to allocate resources: "
+_BUSY = (
+    "Requested nodes are busy",
+    "Immediate execution impossible",
+    "Job can not start immediately",
+    "Requested reservation is in use",
+)
+# srun prints one of these and queues the job all the same. When its wait is over, it says "busy".
+_BLOCKED_BY_PARTITION = (
+    "Requested partition configuration not available now",
+    "Requested node configuration is not available",
+    "Partition in DOWN state",
+)
+_BLOCKED_IN_ANY_PARTITION = (
+    "Required node not available",
+    "Requested reservation not usable now",
+    "Job is in held state",
+)
+_LONGEST_REASON = 200
+_CHANGE_THE_JOB = "a job may need another --account, --gres, --time or --srun-option"
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A node with GPUs, as sinfo lists it."""
+
+    name: str
+    partitions: tuple[str, ...]
+    """Those that are up, the default one first."""
+    state: str
+    gpus: int
+
+    def obstacle(self, *, has_reservation: bool) -> str | None:
+        """Return why no job can start here, or None if the node is worth asking."""
+        word = self.state.rstrip(_MARKS)
+        marks = self.state.removeprefix(word)
+        if word.startswith(_OUT_OF_SERVICE):
+            return word
+        if _NOT_RESPONDING in marks:
+            return "not responding"
+        if _REBOOTING in marks:
+            return "reboot"
+        if _IN_MAINTENANCE in marks:
+            word = "maint"
+        if word in _RESERVED and not has_reservation:
+            return word
+        if not self.partitions:
+            return "in no partition that is up"
+        return None
+
+
+class _Row(NamedTuple):
+    """A node in one partition."""
+
+    node: str
+    partition: str
+    availability: str
+    state: str
+    gres: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SlurmOptions:
+    """How the jobs are submitted."""
+
     partition: str = ""
     """Empty for all partitions."""
     account: str | None = None
@@ -50,6 +121,8 @@ class SlurmOptions:
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """What one node said, or why it said nothing."""
+
     node: str
     result: dict[str, Any] | None = None
     """The command's JSON; None if the node was not reached."""
@@ -67,16 +140,20 @@ def ask_nodes(
     all_gpus: bool,
     on_answer: Callable[[Answer], None] = lambda answer: None,
 ) -> tuple[list[Answer], bool]:
-    """An answer for every node, and whether an interrupt cut it short. No job is left behind."""
+    """Run a command on every node. Return the answers, and whether an interrupt cut it short.
+
+    No job is left behind.
+    """
     answers = {}
     for node in nodes:
         if obstacle := node.obstacle(has_reservation=options.has_reservation):
             fix = "see `sinfo --list-reasons` for nodes that are out of service"
-            if obstacle in RESERVED:
+            if obstacle in _RESERVED:
                 fix = "name the reservation with --srun-option=--reservation=NAME"
             answers[node.name] = Answer(node.name, problem=obstacle, fix=fix)
     waiting = [node for node in reversed(nodes) if node.name not in answers]
-    job_name, running = f"cudalock-{secrets.token_hex(4)}", list[_Job]()
+    job_name = f"cudalock-{secrets.token_hex(4)}"
+    running: list[_Job] = []
     interrupted = False
     try:
         with _terminations_as_interrupts():
@@ -100,7 +177,9 @@ def ask_nodes(
         subprocess.run(cancel, env=_environment(), capture_output=True, timeout=120)
         for job in running:
             job.close()
-    return [answers.get(n.name, Answer(n.name, problem="cancelled")) for n in nodes], interrupted
+    for node in nodes:
+        answers.setdefault(node.name, Answer(node.name, problem="cancelled"))
+    return [answers[node.name] for node in nodes], interrupted
 
 
 class _Job:
@@ -129,7 +208,8 @@ class _Job:
 
     def _submit(self) -> None:
         self._partition = self._untried.pop(0)
-        self._output, self._errors = (tempfile.TemporaryFile() for _ in range(2))  # noqa: SIM115
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self._deadline = time.monotonic() + self._seconds
         self.process = subprocess.Popen(
             ["srun", f"--partition={self._partition}", *self._arguments],
@@ -141,11 +221,12 @@ class _Job:
         )
 
     def poll(self) -> Answer | None:
-        """The node's answer, or None if there is none yet."""
+        """Return the node's answer, or None if there is none yet."""
         status = self.process.poll()
         if status is None and time.monotonic() < self._deadline:
             return None
-        output, errors = _text(self._output), _text(self._errors)
+        output = _text(self._output)
+        errors = _text(self._errors)
         self.close()
         # A site's prolog may print before the command does.
         with contextlib.suppress(ValueError):
@@ -153,7 +234,7 @@ class _Job:
             return Answer(self._node, json.JSONDecoder().raw_decode(output[start:])[0], status or 0)
         # Without their names, nodes that fail alike share a row.
         errors = re.sub(rf"\b{re.escape(self._node)}\b", "NODE", errors)
-        failure = TIMED_OUT if status is None else read_failure(errors, status)
+        failure = _TIMED_OUT if status is None else read_failure(errors, status)
         if not failure.refused:
             return Answer(self._node, problem=failure.reason, fix=failure.fix)
         self._refusals.setdefault(failure.reason, []).append(self._partition)
@@ -177,9 +258,13 @@ class _Job:
 
 
 def parse_minutes(text: str) -> int:
-    """Slurm's minutes, minutes:seconds or hours:minutes:seconds. Raises ValueError."""
-    numbers = [int(each) for each in text.split(":")]
-    hours, minutes, seconds = {1: [0, *numbers, 0], 2: [0, *numbers]}.get(len(numbers), numbers)
+    """Read Slurm's minutes, minutes:seconds or hours:minutes:seconds. Raises ValueError."""
+    numbers = [int(field) for field in text.split(":")]
+    if len(numbers) == 1:
+        numbers.append(0)
+    if len(numbers) == 2:
+        numbers.insert(0, 0)
+    hours, minutes, seconds = numbers
     if (total := math.ceil(60 * hours + minutes + seconds / 60)) < 1:
         raise ValueError("it has to be positive")
     return total
@@ -187,7 +272,7 @@ def parse_minutes(text: str) -> int:
 
 @contextlib.contextmanager
 def _terminations_as_interrupts() -> Iterator[None]:
-    """A closed terminal must not leave jobs in the queue either."""
+    """Treat SIGTERM and SIGHUP as Ctrl-C: a closed terminal must not leave jobs in the queue."""
     numbers = (signal.SIGTERM, signal.SIGHUP)
     before = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
     try:
@@ -206,55 +291,8 @@ def _text(stream: IO[bytes]) -> str:
     return stream.read().decode(errors="replace")
 
 
-# The states and their marks are those of node_state_string in Slurm's slurm_protocol_defs.c.
-# A node in any other state is asked, so that Slurm decides about states that are new.
-_OUT_OF_SERVICE = ("down", "drain", "fail", "future", "inval", "unknown", "reboot")
-_MARKS = "*~#!%$@^-+"
-_NOT_RESPONDING, _IN_MAINTENANCE, _REBOOTING = "*", "$", "^"
-
-RESERVED = ("reserved", "maint")
-"""The states in which a node runs only the jobs of a reservation."""
-
-
-@dataclass(frozen=True, slots=True)
-class Node:
-    name: str
-    partitions: tuple[str, ...]
-    """Those that are up, the default one first."""
-    state: str
-    gpus: int
-
-    def obstacle(self, *, has_reservation: bool) -> str | None:
-        """Why no job can start here, or None if it is worth asking."""
-        word = self.state.rstrip(_MARKS)
-        marks = self.state.removeprefix(word)
-        if word.startswith(_OUT_OF_SERVICE):
-            return word
-        if _NOT_RESPONDING in marks:
-            return "not responding"
-        if _REBOOTING in marks:
-            return "reboot"
-        if _IN_MAINTENANCE in marks:
-            word = "maint"
-        if word in RESERVED and not has_reservation:
-            return word
-        if not self.partitions:
-            return "in no partition that is up"
-        return None
-
-
-class _Row(NamedTuple):
-    """A node in one partition."""
-
-    node: str
-    partition: str
-    availability: str
-    state: str
-    gres: str
-
-
 def gpu_nodes(partition: str) -> list[Node]:
-    """The nodes that have GPUs, by name. An empty `partition` stands for all."""
+    """Return the nodes that have GPUs, by name. An empty `partition` stands for all."""
     rows_of: dict[str, list[_Row]] = {}
     for row in _sinfo(partition):
         rows_of.setdefault(row.node, []).append(row)
@@ -305,62 +343,42 @@ def _no_slurm(message: str, fix: str) -> Undetermined:
     return Undetermined(Finding("no-slurm", "error", message, fix))
 
 
-_NO_ALLOCATION = "Unable to allocate resources: "
-_BUSY = (
-    "Requested nodes are busy",
-    "Immediate execution impossible",
-    "Job can not start immediately",
-    "Requested reservation is in use",
-)
-# srun prints one of these and queues the job all the same. When its wait is over, it says "busy".
-_BLOCKED_BY_PARTITION = (
-    "Requested partition configuration not available now",
-    "Requested node configuration is not available",
-    "Partition in DOWN state",
-)
-_BLOCKED_IN_ANY_PARTITION = (
-    "Required node not available",
-    "Requested reservation not usable now",
-    "Job is in held state",
-)
-_LONGEST_REASON = 200
+class SrunFailure(NamedTuple):
+    """Why a job gave no answer."""
 
-
-class Failure(NamedTuple):
     reason: str
     fix: str = ""
     refused: bool = False
     """Waiting does not help, but another partition may take the job."""
 
 
-TIMED_OUT = Failure("no answer within the time limit", "give the jobs a longer --time")
-_QUEUED = Failure("still queued", "try again later, or with a longer --wait")
-_CHANGE_THE_JOB = "a job may need another --account, --gres, --time or --srun-option"
+_TIMED_OUT = SrunFailure("no answer within the time limit", "give the jobs a longer --time")
+_QUEUED = SrunFailure("still queued", "try again later, or with a longer --wait")
 
 
-def read_failure(errors: str, status: int) -> Failure:
+def read_failure(errors: str, status: int) -> SrunFailure:
     """Explain an srun that ended with this status and this on stderr."""
     if "TIME LIMIT" in errors:
-        return TIMED_OUT
+        return _TIMED_OUT
     lines = [line for line in errors.splitlines() if line.strip()]
     if _NO_ALLOCATION in errors:
         return _not_allocated(lines)
     if re.search(r"Job allocation [0-9]+ has been revoked", errors):
-        return Failure("the job was cancelled", "try again later")
+        return SrunFailure("the job was cancelled", "try again later")
     telling = [line for line in lines if not re.search(r"task 0: Exit|job [0-9]+ ", line)]
     if not telling:
-        return Failure(f"srun ended with status {status}")
-    return Failure(telling[-1][:_LONGEST_REASON])
+        return SrunFailure(f"srun ended with status {status}")
+    return SrunFailure(telling[-1][:_LONGEST_REASON])
 
 
-def _not_allocated(lines: list[str]) -> Failure:
+def _not_allocated(lines: list[str]) -> SrunFailure:
     messages = [re.sub(rf"^srun: (error: )?({_NO_ALLOCATION})?", "", line) for line in lines]
     for message in messages:
         if message.startswith(_BLOCKED_BY_PARTITION):
-            return Failure(message, _CHANGE_THE_JOB, refused=True)
+            return SrunFailure(message, _CHANGE_THE_JOB, refused=True)
         if message.startswith(_BLOCKED_IN_ANY_PARTITION):
-            return Failure(message, "see `sinfo --list-reasons` and `sinfo --reservation`")
+            return SrunFailure(message, "see `sinfo --list-reasons` and `sinfo --reservation`")
     if any(message.startswith(_BUSY) for message in messages):
         return _QUEUED
     # A site's own rules are explained in the lines before Slurm's.
-    return Failure("; ".join(messages)[:_LONGEST_REASON], _CHANGE_THE_JOB, refused=True)
+    return SrunFailure("; ".join(messages)[:_LONGEST_REASON], _CHANGE_THE_JOB, refused=True)
