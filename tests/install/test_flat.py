@@ -1,9 +1,8 @@
 """A lock of commit f69faf1 still installs, and its flat prefix gives way to a generation.
 
-The folder f69faf1 has that commit's lock and state. The rest of its prefix was uv's work.
+The folder f69faf1 has that commit's lock, wheel and state. The rest of its prefix was uv's work.
 """
 
-import hashlib
 import platform
 import shutil
 import subprocess
@@ -24,10 +23,8 @@ WRITTEN = Path(__file__).with_name("f69faf1")
 def flat(project):
     """What it wrote about the Python and the platform is changed to this machine's."""
     folder = project.machine.folder
-    wheel = make_wheel(folder / "wheels", "alpha", "1.0")
+    (wheel,) = shutil.copytree(WRITTEN / "wheels", folder / "wheels").iterdir()
     lock = (WRITTEN / "lock.toml").read_text()
-    if hashlib.sha256(wheel.read_bytes()).hexdigest() not in lock:
-        pytest.skip("this zlib packs the locked wheel differently")
     lock = lock.replace('"3.11', f'"{THIS_PYTHON}').replace("linux-64", current_platform())
     (folder / "cudalock.lock").write_text(lock)
     shutil.copy(WRITTEN / "environment.in", folder)
