@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from cudalock.core.findings import Finding, Undetermined, bad_input
+from cudalock.core.findings import BadInput, Finding, Undetermined, bad_input
 from cudalock.files.containment import check_destination
 from cudalock.system.process import caches_folder, user_id
 
@@ -143,11 +143,13 @@ def _naming_yaml_errors(name: Path | str) -> Iterator[None]:
         problem = getattr(error, "problem", None) or "it has a value that is out of range"
         if isinstance(error, yaml.reader.ReaderError):
             problem = "it has a control character"
-        message = f"{name}:{mark.line + 1 if mark else 1}: this is not valid YAML: {problem}"
+        origin = f"{name}:{mark.line + 1 if mark else 1}"
+        message = f"{origin}: this is not valid YAML: {problem}"
         fix = "check the indentation, and that each item starts with `- `"
-        raise bad_input(message, fix) from None
+        raise BadInput(Finding("bad-input", "error", message, fix, origin=origin)) from None
     except RecursionError:
-        raise bad_input(f"{name}: it is nested too deeply") from None
+        message = f"{name}: it is nested too deeply"
+        raise BadInput(Finding("bad-input", "error", message, origin=str(name))) from None
 
 
 def _expanded_size(node: yaml.Node, known: dict[int, int]) -> int:

@@ -23,7 +23,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cudalock.core.findings import BadInput, Finding, Undetermined, bad_input
-from cudalock.files.storage import replace_file
+from cudalock.files.storage import replace_file, replacing
 from cudalock.install.environment import CURRENT, GENERATIONS, LATE_VARIABLES, META
 from cudalock.install.manifest import all_distributions, files_of
 from cudalock.install.prefix import Prefix, make_folder
@@ -247,6 +247,5 @@ def _replace_link(path: Path, destination: str) -> None:
     if not HAS_LINKS:
         replace_file(path, destination.encode())
         return
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    draft.symlink_to(destination)
-    draft.replace(path)
+    with replacing(path) as draft:
+        draft.symlink_to(destination)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
 import threading
 from collections.abc import Callable, Sequence
@@ -14,7 +13,7 @@ from urllib.parse import quote
 
 from cudalock.core.findings import BadInput, Finding, Refused, Undetermined
 from cudalock.core.redaction import is_set, redact, server_of
-from cudalock.files.storage import cache_dir, sha256_of, writable
+from cudalock.files.storage import cache_dir, replacing, sha256_of, writable
 from cudalock.index.cache import index_cache
 from cudalock.index.condarc import conda_settings
 from cudalock.index.credentials import expanded
@@ -80,16 +79,15 @@ def fetch_file(file: File, place: Path, http: Http, progress: Callable[[str], No
     progress(f"Downloading {file.filename}")
     file = file._replace(url=http.credentials.learn(file.url))
     place.parent.mkdir(parents=True, exist_ok=True)
-    draft = place.with_name(f".{place.name}.{os.urandom(4).hex()}.tmp")
-    try:
-        with contextlib.closing(Content(file, http)) as content, draft.open("xb") as stream:
-            if file.sha256 not in (None, content.digest()[0]):
-                message = f"{file.filename} is not the file that was locked"
-                raise Refused(Finding("hash-mismatch", "error", message))
-            shutil.copyfileobj(content.whole(), stream)
-        draft.replace(place)
-    finally:
-        draft.unlink(missing_ok=True)
+    with (
+        replacing(place) as draft,
+        contextlib.closing(Content(file, http)) as content,
+        draft.open("xb") as stream,
+    ):
+        if file.sha256 not in (None, content.digest()[0]):
+            message = f"{file.filename} is not the file that was locked"
+            raise Refused(Finding("hash-mismatch", "error", message))
+        shutil.copyfileobj(content.whole(), stream)
 
 
 class _Mirror:

@@ -66,8 +66,9 @@ def test_an_empty_variable_names_no_host(machine, other):
     assert (other.requests, codes) == ([], ["unconfirmed-host"])
 
 
-def test_a_remote_file_cannot_ask_for_one_either(machine, other):
-    (other.folder / "list.txt").write_text("six\n-r ${TOKEN}.txt\n")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_remote_file_cannot_ask_for_one_either(machine, other, encoding):
+    (other.folder / "list.txt").write_text("six\n-r ${TOKEN}.txt\n", encoding)
     write(machine, "environment.in", "-r http://HOST/files/list.txt", other.host)
     assert machine.run(*SOLVE).codes == ["unconfirmed-host"]
     assert other.requests == ["/files/list.txt"]

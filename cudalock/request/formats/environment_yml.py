@@ -13,7 +13,7 @@ from dataclasses import replace
 import yaml
 
 from cudalock.core.findings import BadInput, Finding
-from cudalock.files.storage import MAX_SETTINGS
+from cudalock.files.storage import MAX_SETTINGS, compose_yaml
 from cudalock.request.conda_specs import SELECTOR, selected_platforms
 from cudalock.request.entries import VARIABLE_NAME, Entry, InputFile
 from cudalock.request.formats.requirements_txt import INVISIBLE, logical_lines
@@ -69,18 +69,7 @@ class _Document:
         gathered.adds_configured_channels |= self._adds_configured_channels
 
     def _compose(self) -> yaml.Node:
-        try:
-            node = yaml.compose("\n".join(self._lines), yaml.SafeLoader)
-        except yaml.YAMLError as error:
-            mark = getattr(error, "problem_mark", None)
-            problem = getattr(error, "problem", None)
-            origin = f"{self._path}:{mark.line + 1 if mark else 1}"
-            message = f"this is not valid YAML: {problem or 'it has a control character'}"
-            raise bad_input_at(
-                origin, message, "check the indentation, and that each item starts with `- `"
-            ) from None
-        except RecursionError:
-            raise bad_input_at(str(self._path), "it is nested too deeply") from None
+        node = compose_yaml("\n".join(self._lines), self._path)
         assert node is not None
         return node
 
