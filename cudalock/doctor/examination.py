@@ -1,4 +1,4 @@
-"""The order of an audit."""
+"""The order in which doctor examines an environment."""
 
 from __future__ import annotations
 
@@ -22,18 +22,20 @@ from cudalock.doctor.symbols import numpy_symptoms, system_symptoms
 from cudalock.doctor.symptoms import Symptom, merge
 from cudalock.host.model import Host
 from cudalock.installed.environment import InstalledEnvironment
-from cudalock.installed.packages import Package
-from cudalock.installed.records import RecordedFile
+from cudalock.installed.packages import loose_file
 
 
 @dataclass(frozen=True, slots=True)
 class Examination:
+    """What doctor found in an environment."""
+
     installation: Installation
     symptoms: Sequence[Symptom]
     compilers: Sequence[Nvcc] = ()
 
     @property
     def findings(self) -> list[Finding]:
+        """The symptoms, merged by cause."""
         toolchain = toolchain_at_hand(self.installation.environment.root)
         return with_nvcc_advice(merge(self.symptoms), toolchain, was_used=False)
 
@@ -41,39 +43,21 @@ class Examination:
 def examine(
     environment: InstalledEnvironment, target: Target, host: Host | None, file: Path | None = None
 ) -> Examination:
-    """With no `host`, the target is another machine, whose driver cannot be looked at."""
-    replay = Replay(installation := Installation(environment, target))
+    """Examine an environment, or one built `file` in it.
+
+    With no `host`, the target is another machine, whose driver cannot be looked at.
+    """
+    installation = Installation(environment, target)
+    replay = Replay(installation)
     compilers = find_compilers(installation)
-    on_windows = is_windows(target.platform)
-    if file and on_windows:
-        symptoms = list(dll_symptoms(installation, [_loose_dll(installation, file)]))
-    elif file:
-        library = installation.machine.read(str(file.absolute()))
-        if library is None:
-            problem = "is not a 64-bit shared library" if file.exists() else "does not exist"
-            raise bad_input(f"{file} {problem}", "name an environment with --prefix")
-        replay.run(filter(None, [installation.torch]))
-        symptoms = list(extension_symptoms(replay, library))
-    else:
-        symptoms = list(_package_symptoms(replay))
-        if host and any(each.evidence.kind == "gpu" for each in installation.packages):
-            symptoms += host_symptoms(installation, host)
-            if not on_windows:
-                symptoms += driver_symptoms(replay, host)
-        symptoms += cache_symptoms(replay)
-        symptoms += import_symptoms(installation)
-        if not any(package.uses_gpu for package in installation.packages):
-            message = "the environment has no package that uses a GPU"
-            symptoms.append(
-                Symptom(Finding("no-framework", "note", message, "name another with --prefix"), "")
-            )
+    symptoms = list(_file_symptoms(replay, file) if file else _environment_symptoms(replay, host))
     symptoms += compiler_symptoms(installation, compilers)
     if environment.untrusted:
         message = f"nothing in {environment.prefix} was run, since it may have come with a clone"
         fix = "if it is yours, name it with --prefix to have its Python and compilers checked too"
         symptoms.append(Symptom(Finding("foreign-prefix", "note", message, fix), "the prefix"))
     if host is None:
-        symptoms = [_elsewhere(each) for each in symptoms]
+        symptoms = [_elsewhere(symptom) for symptom in symptoms]
     elif not target.gpus:
         message = "no GPU is visible here, so nothing was checked against one"
         fix = "name the GPU that it is for: cudalock doctor --gpu A100 --driver 535"
@@ -82,10 +66,27 @@ def examine(
 
 
 def examine_packages(installation: Installation, trusted: Collection[str]) -> list[Finding]:
-    """Without the driver, the compilers and the imports."""
-    symptoms = _package_symptoms(Replay(installation))
-    held = (each for each in symptoms if not any(name in trusted for name in each.packages))
-    return merge(each for each in held if each.finding.code != "libcuda-missing")
+    """Examine the packages alone, without the driver, the compilers and the imports."""
+    return merge(
+        symptom
+        for symptom in _package_symptoms(Replay(installation))
+        if symptom.finding.code != "libcuda-missing"
+        and not any(name in trusted for name in symptom.packages)
+    )
+
+
+def _environment_symptoms(replay: Replay, host: Host | None) -> Iterator[Symptom]:
+    installation = replay.installation
+    yield from _package_symptoms(replay)
+    if host and any(package.evidence.kind == "gpu" for package in installation.packages):
+        yield from host_symptoms(installation, host)
+        if not is_windows(installation.target.platform):
+            yield from driver_symptoms(replay, host)
+    yield from cache_symptoms(replay)
+    yield from import_symptoms(installation)
+    if not any(package.uses_gpu for package in installation.packages):
+        message = "the environment has no package that uses a GPU"
+        yield Symptom(Finding("no-framework", "note", message, "name another with --prefix"), "")
 
 
 def _package_symptoms(replay: Replay) -> Iterator[Symptom]:
@@ -96,32 +97,40 @@ def _package_symptoms(replay: Replay) -> Iterator[Symptom]:
     else:
         replay.run(with_gpu)
         failures = loading_symptoms(replay)
-    flaws = list(damage_symptoms(installation, with_gpu))
-    broken = {each.cause for each in flaws if each.finding.severity == "error"}
-    yield from flaws
-    if not (
-        installation.torch and installation.torch.name in broken
-    ):  # or all that uses it would be blamed
-        yield from (each for each in failures if each.cause not in broken)
-    yield from lost_file_symptoms(installation, {each.cause for each in flaws if each.packages})
+    damage = list(damage_symptoms(installation, with_gpu))
+    yield from damage
+    broken = {symptom.cause for symptom in damage if symptom.finding.severity == "error"}
+    # With a broken torch, all that uses it would be blamed.
+    if not (installation.torch and installation.torch.name in broken):
+        yield from (failure for failure in failures if failure.cause not in broken)
+    reported = {name for symptom in damage for name in symptom.packages}
+    yield from lost_file_symptoms(installation, reported)
     yield from overlap_symptoms(installation)
     yield from fit_symptoms(replay, with_gpu)
     yield from numpy_symptoms(installation, installation.packages)
-    yield from system_symptoms(replay, (p for p in installation.packages if not p.uses_gpu))
+    others = (package for package in installation.packages if not package.uses_gpu)
+    yield from system_symptoms(replay, others)
 
 
-def _loose_dll(installation: Installation, file: Path) -> Package:
-    site, files = str(file.absolute().parent), {file.name: RecordedFile()}
-    package = Package(
-        name=file.name, version="", site=site, files=files, read=installation.machine.read
-    )
-    if not package.dlls:
-        problem = "is not a 64-bit DLL" if file.exists() else "does not exist"
-        raise bad_input(f"{file} {problem}", "name an environment with --prefix")
-    return package
+def _file_symptoms(replay: Replay, file: Path) -> Iterator[Symptom]:
+    installation = replay.installation
+    path = str(file.absolute())
+    if is_windows(installation.target.platform):
+        kind = "DLL"
+        package = loose_file(path, installation.environment)
+        if package.dlls:
+            return dll_symptoms(installation, [package])
+    else:
+        kind = "shared library"
+        if library := installation.machine.read(path):
+            replay.run(filter(None, [installation.torch]))
+            return extension_symptoms(replay, library)
+    problem = f"is not a 64-bit {kind}" if file.exists() else "does not exist"
+    raise bad_input(f"{file} {problem}", "name an environment with --prefix")
 
 
 def _elsewhere(symptom: Symptom) -> Symptom:
+    """Soften a missing driver, which the other machine may well have."""
     if symptom.finding.code != "libcuda-missing":
         return symptom
     return replace(symptom, finding=replace(symptom.finding, severity="warning"))

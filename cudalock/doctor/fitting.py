@@ -12,8 +12,10 @@ from functools import partial
 
 from cudalock.cuda import audit
 from cudalock.cuda.evidence import UNKNOWN_STABLE_ABI, UNKNOWN_TORCH, Evidence
+from cudalock.diagnosis.commands import render
+from cudalock.diagnosis.remedies import Advice, Install, Relock, Remedy, for_this_torch
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.remedies import for_this_torch
+from cudalock.doctor.remedies import known_about, tools_of
 from cudalock.doctor.replay import Replay
 from cudalock.doctor.symptoms import Symptom
 from cudalock.installed.packages import Package
@@ -39,8 +41,8 @@ def fit_symptoms(replay: Replay, packages: Sequence[Package]) -> Iterator[Sympto
         yield from _unmet_demands(installation, package)
     all_builds = [package.evidence for package in packages]
     for violation in audit.missing_plugins(all_builds, installation.target):
-        finding = replace(violation.finding, fix=installation.relock())
-        yield Symptom(finding, violation.packages[0], violation.packages)
+        (name,) = violation.packages
+        yield _remedied(installation, Symptom(violation.finding, name, (name,)), [Relock()])
 
 
 def misfits(installation: Installation, build: Evidence) -> Iterator[Symptom]:
@@ -48,12 +50,19 @@ def misfits(installation: Installation, build: Evidence) -> Iterator[Symptom]:
     if not installation.target.gpus:
         return
     for violation in audit.misfits(build, installation.target):
-        finding = violation.finding
-        if finding.code in _MISFITS:
-            finding = replace(finding, fix=installation.relock())
-        elif finding.code == "unknown-fit":
-            finding = replace(finding, fix="run one of its kernels to find out")
-        yield Symptom(finding, "the target", violation.packages)
+        symptom = Symptom(violation.finding, "the target", violation.packages)
+        if symptom.finding.code in _MISFITS:
+            yield _remedied(installation, symptom, [Relock()])
+        elif symptom.finding.code == "unknown-fit":
+            yield _remedied(installation, symptom, [Advice("run one of its kernels to find out")])
+        else:
+            yield symptom
+
+
+def _remedied(installation: Installation, symptom: Symptom, remedies: Sequence[Remedy]) -> Symptom:
+    """Put remedies for an installed environment in the place of a rule's own fix."""
+    finding = replace(symptom.finding, fix=render(remedies, tools_of(installation)))
+    return replace(symptom, finding=finding, remedies=remedies)
 
 
 def _in_use(replay: Replay, packages: Sequence[Package]) -> list[Package]:
@@ -78,19 +87,21 @@ def _unmet_demands(installation: Installation, package: Package) -> Iterator[Sym
         if other is None or demand.library or demand.code == "torch-abi-mismatch":
             continue
         code = "cpu-build" if other.evidence.kind == "cpu" else demand.code
+        remedies: list[Remedy]
         if not demand.cuda:
-            fix = installation.install(other, f"{demand.name}{demand.specifier}")
+            requirement = f"{demand.name}{demand.specifier}"
+            remedies = [Install([requirement], with_conda=other.record is not None)]
         elif code == "cpu-build":
-            fix = installation.relock()
+            remedies = [Relock()]
         else:
-            fix = for_this_torch(installation, package)
-        finding = replace(violation.finding, code=code, fix=fix)
+            remedies = for_this_torch(known_about(installation, package))
+        finding = replace(violation.finding, code=code)
         if code == "build-tooling":
             finding = replace(finding, severity="warning")
         cause = package.name if demand.name == "torch" else demand.name
         # A newer cuDNN comes with whichever build of the package is locked.
         blamed = (package.name,) if code == "cudnn-mismatch" else violation.packages
-        yield Symptom(finding, cause, blamed)
+        yield _remedied(installation, Symptom(finding, cause, blamed), remedies)
 
 
 def _provider(installation: Installation, name: str) -> Package | None:

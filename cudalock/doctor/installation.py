@@ -1,4 +1,4 @@
-"""An environment under examination: its packages, who owns which file, and the machine."""
+"""An environment under examination: its target, its torch, and who owns which library."""
 
 from __future__ import annotations
 
@@ -12,87 +12,57 @@ from cudalock.cuda import compat
 from cudalock.cuda.target import Target
 from cudalock.installed.environment import InstalledEnvironment
 from cudalock.installed.packages import Package
-from cudalock.system import shell
 
 
 class Installation:
+    """An installed environment, with the target that it is judged for."""
+
     def __init__(self, environment: InstalledEnvironment, target: Target) -> None:
         self.environment = environment
         self.machine = environment.machine
         self.packages = environment.packages
-        drivers = (each.evidence for each in self.packages if each.name == compat.PACKAGE)
-        self.target = compat.lifted(target, list(drivers)) if environment.is_locked else target
+        self.target = target
+        # Only cudalock's own environments put cuda-compat in the driver's place.
+        if environment.is_locked and (driver := self.named(compat.PACKAGE)):
+            self.target = compat.lifted(target, [driver.evidence])
         self.torch = self.with_file("torch/version.py")
 
     def with_file(self, file: str) -> Package | None:
+        """Return the first package that lists a path from site-packages."""
         return next((package for package in self.packages if file in package.files), None)
 
     def named(self, name: str) -> Package | None:
+        """Return the first package of a name, be it a wheel or conda's."""
         return next((package for package in self.packages if package.name == name), None)
 
     def owners(self, path: str) -> list[Package]:
+        """Return the packages that install a shared library."""
         return self._owners.get(os.path.normpath(path), [])
 
     def copies(self, soname: str) -> list[str]:
-        """The environment's files of this name."""
+        """Return the environment's files of this name."""
         return [path for path in self._by_name.get(soname, ()) if os.path.exists(path)]
 
     def lost(self, soname: str) -> Package | None:
-        """The package that installed a file of this name, which is gone or damaged."""
+        """Return the package that installed a file of this name, which is gone or damaged."""
         paths = (path for path in self._by_name.get(soname, ()) if not self._is_whole(path))
         return next((self._owners[path][0] for path in paths), None)
 
     def hidden_by(self, library: Loaded, soname: str) -> list[str]:
+        """Return the environment's copies of a library, other than the one that was loaded."""
         copies = self.copies(soname)
         return [path for path in copies if self.machine.read(path) not in (None, library.file)]
 
     @property
     def sonames(self) -> Iterable[str]:
+        """The file names of its shared libraries."""
         return self._by_name
 
     def short(self, path: str) -> str:
-        """A path as people know it: from site-packages, where it lies there."""
+        """Return a path as people know it: from site-packages, where it lies there."""
         path = os.path.normpath(path)
         sites = (f"{site}{os.sep}" for site in self.environment.sites)
         return next((path.removeprefix(site) for site in sites if path.startswith(site)), path)
-
-    def pip(self, verb: str, *arguments: str) -> str:
-        """A command that acts on this environment, whichever is active."""
-        python = str(self.environment.python)
-        if self.named("pip"):
-            words = [python, "-m", "pip", verb, *arguments]
-            if verb == "uninstall":
-                words.insert(words.index(verb) + 1, "-y")
-        else:
-            words = ["uv", "pip", verb, "--python", python, *arguments]
-        return shell.join(words)
-
-    def conda(self, *arguments: str) -> str:
-        return shell.join(["conda", "install", "-p", str(self.environment.root), *arguments])
-
-    def install(self, package: Package | None, requirement: str) -> str:
-        """Change a package with the tool that installed it."""
-        if package and package.record:
-            return self.conda(requirement)
-        return self.pip("install", requirement)
-
-    def reinstall(self, package: Package) -> str:
-        if self.environment.is_locked:
-            return "cudalock install --reinstall"
-        if package.record:
-            return self.conda("--force-reinstall", f"{package.name}={package.version}")
-        pin = f"{package.name}=={package.version}"
-        return self.pip("install", "--force-reinstall", "--no-deps", pin)
-
-    def relock(self) -> str:
-        """A new environment, with the same packages in builds that fit."""
-        flags = "".join(f" --gpu {gpu.capability}" for gpu in self.target.gpus) or " --gpu NAME"
-        if self.target.driver:
-            flags += f" --driver {self.target.driver.version}"
-        solve = f"cudalock solve{flags} && cudalock verify"
-        root = shell.quote(str(self.environment.prefix))
-        write = f"cudalock doctor --prefix {root} --write environment.in{shell.THEN}"
-        return solve if self.environment.is_locked else write + solve
 
     def _is_whole(self, path: str) -> bool:
         return bool(self.machine.read(path) or read_dll(path))

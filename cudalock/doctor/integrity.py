@@ -7,31 +7,41 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from cudalock.core.findings import Finding, Severity
+from cudalock.core.findings import Severity
 from cudalock.cuda.families import stand_ins
 from cudalock.cuda.libraries import component_of, is_shared_library
+from cudalock.diagnosis.remedies import (
+    Advice,
+    Diagnosis,
+    Install,
+    Reinstall,
+    Remedy,
+    SetVariable,
+    Uninstall,
+)
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.symptoms import Symptom
+from cudalock.doctor.remedies import known_package
+from cudalock.doctor.symptoms import Symptom, symptom_of
 from cudalock.install.integrity import locked_losses
 from cudalock.install.prefix import Prefix
 from cudalock.installed.integrity import MissingFiles
 from cudalock.installed.packages import Package
 from cudalock.installed.records import RecordedFile, distributions, distributions_among, record_hash
 
-_INSTALL = "cudalock install"
+_REPAIR = Advice("cudalock install")
 _LARGEST_HASHED = 64 << 20
 
 
 def damage_symptoms(installation: Installation, packages: Sequence[Package]) -> Iterator[Symptom]:
     """Report the GPU packages that are not all there, or are not for this Python."""
     for package in packages:
-        if finding := _for_another_python(installation, package) or _damaged(installation, package):
-            yield Symptom(finding, package.name, (package.name,))
-        if finding := _lacks_requirements(installation, package):
-            yield Symptom(finding, package.name)
+        if symptom := _for_another_python(installation, package) or _damaged(installation, package):
+            yield symptom
+        if symptom := _lacks_requirements(installation, package):
+            yield symptom
 
 
-def _for_another_python(installation: Installation, package: Package) -> Finding | None:
+def _for_another_python(installation: Installation, package: Package) -> Symptom | None:
     python = installation.environment.version
     minors = set(re.findall(r"\.cpython-3([0-9]+)", " ".join(package.library_paths)))
     if not minors or str(python.minor) in minors:
@@ -40,12 +50,13 @@ def _for_another_python(installation: Installation, package: Package) -> Finding
         f"{package} is for Python 3.{min(minors)}, not 3.{python.minor}\nit is in {package.site}"
     )
     borrowed = installation.environment.variables.get("PYTHONPATH", "").split(os.pathsep)
-    if package.site in map(os.path.realpath, borrowed):
-        return Finding("stale-build", "error", message, "unset PYTHONPATH")
-    return Finding("stale-build", "error", message, installation.reinstall(package))
+    is_borrowed = package.site in map(os.path.realpath, borrowed)
+    remedy = SetVariable("PYTHONPATH") if is_borrowed else _reinstall(package)
+    diagnosis = Diagnosis("stale-build", message, [remedy])
+    return symptom_of(installation, diagnosis, package.name, package.name)
 
 
-def _damaged(installation: Installation, package: Package) -> Finding | None:
+def _damaged(installation: Installation, package: Package) -> Symptom | None:
     """Report a package's own library that is gone or cut short.
 
     Images often prune NVIDIA's unused libraries; the replay notices one that is needed.
@@ -62,12 +73,13 @@ def _damaged(installation: Installation, package: Package) -> Finding | None:
             may_be_unused = family and (family.is_optional or family.variants)
             severity: Severity = "warning" if may_be_unused else "error"
             message = f"{installation.short(path)} of {package} is gone or cut short"
-            fix = installation.reinstall(package)
-            return Finding("environment-changed", severity, message, fix)
+            diagnosis = Diagnosis("environment-changed", message, [_reinstall(package)])
+            name = package.name
+            return symptom_of(installation, diagnosis, name, name, severity=severity)
     return None
 
 
-def _lacks_requirements(installation: Installation, package: Package) -> Finding | None:
+def _lacks_requirements(installation: Installation, package: Package) -> Symptom | None:
     """Warn of what a framework requires in vain. Many requirements are never imported."""
     if not (package.family and package.family.role in ("framework", "companion")):
         return None
@@ -82,7 +94,8 @@ def _lacks_requirements(installation: Installation, package: Package) -> Finding
     if not absent:
         return None
     message = f"{package} requires {', '.join(absent)}, which the environment lacks"
-    return Finding("library-missing", "warning", message, installation.pip("install", *absent))
+    diagnosis = Diagnosis("library-missing", message, [Install(absent)])
+    return symptom_of(installation, diagnosis, package.name, severity="warning")
 
 
 def lost_file_symptoms(installation: Installation, reported: Collection[str]) -> Iterator[Symptom]:
@@ -93,34 +106,34 @@ def lost_file_symptoms(installation: Installation, reported: Collection[str]) ->
     if state := generation.read_state():
         for loss in locked_losses(generation, state):
             if loss.name not in reported:
-                yield _loss_symptom(installation, loss, "error", _INSTALL)
+                diagnosis = _lost_files(installation, loss, _REPAIR)
+                yield symptom_of(installation, diagnosis, "the lock")
         losses = [
             loss for loss in losses if loss.kind == "wheel" and loss.name not in state.packages
         ]
     elif environment.is_locked:
         message = f"the record of what was installed in {environment.prefix} is gone"
-        yield Symptom(Finding("environment-changed", "error", message, _INSTALL), "lost files")
+        diagnosis = Diagnosis("environment-changed", message, [_REPAIR])
+        yield symptom_of(installation, diagnosis, "the record")
 
     for loss in losses:
         if loss.kind == "conda" and _was_replaced(installation, loss):
             continue
         package = installation.named(loss.name)
+        remedy: Remedy = Install([loss.name], reinstall=True, options=("--no-deps",))
         if package and not environment.is_locked:
-            fix = installation.reinstall(package)
-        else:
-            fix = installation.pip("install", "--force-reinstall", "--no-deps", loss.name)
+            remedy = _reinstall(package)
         severity: Severity = "error" if any(map(_is_needed_module, loss.paths)) else "warning"
-        yield _loss_symptom(installation, loss, severity, fix)
+        diagnosis = _lost_files(installation, loss, remedy)
+        yield symptom_of(installation, diagnosis, loss.name, severity=severity)
 
 
-def _loss_symptom(
-    installation: Installation, loss: MissingFiles, severity: Severity, fix: str
-) -> Symptom:
+def _lost_files(installation: Installation, loss: MissingFiles, remedy: Remedy) -> Diagnosis:
     first, *others = loss.paths
     message = f"{installation.short(first)} of {loss.name} is gone"
     if others:
         message += f", with {len(others)} more of its files"
-    return Symptom(Finding("environment-changed", severity, message, fix), fix)
+    return Diagnosis("environment-changed", message, [remedy])
 
 
 def _is_needed_module(path: str) -> bool:
@@ -171,12 +184,13 @@ def _clash(
     severity: Severity = "error" if effect or both_gpu or wrong_won else "warning"
     keep = wanted or on_disk or owners[-1]
     wheels = dict.fromkeys(owner.name for owner in owners if not owner.record)
-    fix = f"{installation.pip('uninstall', *wheels)} && {installation.reinstall(keep)}"
-    finding = Finding("package-clobber", severity, "\n".join(lines), fix)
+    remedy = Uninstall(list(wheels), then=_reinstall(keep))
+    diagnosis = Diagnosis("package-clobber", "\n".join(lines), [remedy])
     # NVIDIA's wheels for two CUDA majors clash in a dozen pairs, for one reason.
     is_nvidia = all(owner.is_cuda_component for owner in owners)
     cause = "nvidia" if is_nvidia and severity != "error" else keep.name
-    return Symptom(finding, cause, tuple(owner.name for owner in owners if owner is not keep))
+    losers = [owner.name for owner in owners if owner is not keep]
+    return symptom_of(installation, diagnosis, cause, *losers, severity=severity)
 
 
 def _owner_on_disk(owners: Sequence[Package], file: str) -> Package | None:
@@ -213,6 +227,10 @@ def _wanted_owner(installation: Installation, owners: Sequence[Package]) -> Pack
         if not owner.record and owner.evidence.cuda and owner.evidence.cuda.major in majors
     ]
     return fitting[0] if len(fitting) == 1 else None
+
+
+def _reinstall(package: Package) -> Remedy:
+    return Reinstall(known_package(package))
 
 
 def _is_cuda_library(path: str) -> bool:

@@ -21,8 +21,7 @@ from cudalock.doctor.replay import Load, Replay
 from cudalock.doctor.symbols import missing_symbols, missing_versions, numpy_symptoms
 from cudalock.doctor.symptoms import Symptom, merge
 from cudalock.evidence.installed import read_extension
-from cudalock.installed.packages import Package
-from cudalock.installed.records import RecordedFile
+from cudalock.installed.packages import Package, loose_file
 
 _ABANDONED_AFTER = 3600
 
@@ -94,15 +93,7 @@ def _for_the_cpu(symptom: Symptom) -> Symptom:
 def extension_symptoms(replay: Replay, file: Dynamic) -> Iterator[Symptom]:
     """Yield the symptoms of one built extension, as a torch program would load it."""
     installation = replay.installation
-    name = os.path.basename(file.path)
-    site = os.path.dirname(file.path)
-    alone = Package(
-        name=name,
-        version="",
-        site=site,
-        files={name: RecordedFile()},
-        read=installation.machine.read,
-    )
+    alone = loose_file(file.path, installation.environment)
     own = Replay(installation, with_torch=replay.with_torch)
     own.open_files(next(iter(installation.owners(file.path)), alone), [file.path])
     yield from loading_symptoms(own)

@@ -8,8 +8,7 @@ import shlex
 
 from cudalock.binary.loader import LIBRARY_PATH, PRELOAD, Loaded
 from cudalock.cuda.building import recipe_of
-from cudalock.diagnosis import remedies
-from cudalock.diagnosis.commands import Tools, render
+from cudalock.diagnosis.commands import Tools
 from cudalock.diagnosis.remedies import Known, KnownPackage, Relock, Remedy, SetVariable, Uninstall
 from cudalock.doctor.installation import Installation
 from cudalock.installed.packages import Package
@@ -57,12 +56,6 @@ def known_package(package: Package) -> KnownPackage:
         source_folder=url if is_from_folder else "",
         is_loose=package.metadata is None,
     )
-
-
-def for_this_torch(installation: Installation, package: Package) -> str:
-    """Return the fix that gives a package a build which goes with the installed torch."""
-    known = known_about(installation, package)
-    return render(remedies.for_this_torch(known), tools_of(installation))
 
 
 def unshadow(installation: Installation, winner: Loaded, hidden: str) -> list[Remedy]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from cudalock.installed.records import (
     installed_packages,
     normalise,
 )
-from cudalock.lock.model import LockedPackage, LockedTarget
+from cudalock.lock.model import LockedTarget
 
 
 def locked_losses(generation: Prefix, state: State) -> list[MissingFiles]:
@@ -52,12 +51,12 @@ def python_losses(folder: Path) -> list[MissingFiles]:
     return [replace(loss, kind="python") for loss in losses]
 
 
-def check_doubles(target: LockedTarget, prefix: Prefix, wheels: Sequence[LockedPackage]) -> None:
+def check_doubles(target: LockedTarget, prefix: Prefix) -> None:
     """Refuse a wheel that would take the place of a conda package.
 
     The solver goes by a table of names, which may lack a conda package's name on PyPI.
     """
-    names = {normalise(package.name) for package in wheels}
+    names = {normalise(package.name) for package in target.wheel_layer}
     if not (names and target.conda_layer):
         return
     for package in installed_packages(prefix.root).values():

@@ -132,7 +132,7 @@ def sync(
         install_layer(layer, lock_dir, prefix.root, options, access.sources.network)
         if link_scripts:
             run_link_scripts(target, prefix.root, activated(prefix.root, os.environ))
-        check_doubles(target, prefix, target.wheel_layer)
+        check_doubles(target, prefix)
     else:
         network = access.sources.network
         interpreter = _kept_interpreter(base) or _interpreter(target, update, options, network)

@@ -149,6 +149,13 @@ def is_native_module(file: str) -> bool:
     return file.endswith((".so", ".pyd")) and not file.startswith("../")
 
 
+def loose_file(path: str, environment: InstalledEnvironment) -> Package:
+    """Return a built file that no installer knows of, as a package of its own."""
+    site, name = os.path.split(path)
+    files = {name: RecordedFile()}
+    return Package(name=name, version="", site=site, files=files, read=environment.machine.read)
+
+
 def read_packages(environment: InstalledEnvironment) -> list[Package]:
     """Return the wheels that an environment imports, and then its conda packages."""
     wheels: list[Package] = []
