@@ -22,7 +22,7 @@ from cudalock.cuda.target import is_linux
 from cudalock.doctor.examination import Examination
 from cudalock.doctor.input_file import input_text
 from cudalock.files.storage import write_text
-from cudalock.installed.packages import Package
+from cudalock.installed.packages import InstalledPackage
 
 _VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES")
 
@@ -124,14 +124,14 @@ def _markdown(examination: Examination) -> str:
     return _anonymous("\n\n".join(parts) + "\n", environment.prefix)
 
 
-def _gpu_packages(examination: Examination) -> list[Package]:
+def _gpu_packages(examination: Examination) -> list[InstalledPackage]:
     packages = examination.installation.packages
     return [
         package for package in packages if package.uses_gpu and package.evidence.kind != "plain"
     ]
 
 
-def _described(package: Package) -> str:
+def _described(package: InstalledPackage) -> str:
     build = package.evidence
     if build.kind == "cpu":
         return f"{package} (CPU)"

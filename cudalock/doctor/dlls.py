@@ -23,14 +23,16 @@ from cudalock.doctor.remedies import known_about
 from cudalock.doctor.symptoms import Symptom, symptom_of
 from cudalock.install.hooks.plans import hooked_folders
 from cudalock.install.prefix import Prefix
-from cudalock.installed.packages import TORCH_LIBRARY, Package
+from cudalock.installed.packages import TORCH_LIBRARY, InstalledPackage
 from cudalock.system import driver, layout, places
 
 _API_SET = re.compile(r"(?i)(api|ext)-ms-")  # names that Windows resolves without a file
 _ADDS_FOLDERS = r"add_dll_directory|pathfinder|\b(import|from) torch\b"
 
 
-def dll_symptoms(installation: Installation, packages: Sequence[Package]) -> Iterator[Symptom]:
+def dll_symptoms(
+    installation: Installation, packages: Sequence[InstalledPackage]
+) -> Iterator[Symptom]:
     """Yield the symptoms of the DLLs, and their functions, that some packages do not find."""
     search = _Search(installation)
     for package in packages:
@@ -53,7 +55,7 @@ class _Search:
         self._on_path = list(filter(None, environment.variables.get("PATH", "").split(os.pathsep)))
         self._read = cache(read_dll)
 
-    def check(self, package: Package) -> Iterator[Symptom]:
+    def check(self, package: InstalledPackage) -> Iterator[Symptom]:
         folders = self._folders_of(package)
         waiting = [dll for dll in package.dlls if _is_loaded_by_python(package, dll)]
         for name in self._opened_by_name(package):
@@ -76,13 +78,13 @@ class _Search:
                         waiting.append(found)
             yield from self._missing_parts(package, user, folders)
 
-    def _opened_by_name(self, package: Package) -> list[str]:
+    def _opened_by_name(self, package: InstalledPackage) -> list[str]:
         family = package.family
         if family and family.loads and (self._installation.target.gpus or family.needs_gpu):
             return [as_on_windows(soname) for soname in package.evidence.needs]
         return []
 
-    def _folders_of(self, package: Package) -> list[str]:
+    def _folders_of(self, package: InstalledPackage) -> list[str]:
         """Return the folders that are searched for a package's DLLs.
 
         A package is trusted to add its own folders, and torch's if it has to do with torch.
@@ -105,7 +107,9 @@ class _Search:
                 return dll
         return None
 
-    def _missing_parts(self, package: Package, user: Dll, folders: list[str]) -> Iterator[Symptom]:
+    def _missing_parts(
+        self, package: InstalledPackage, user: Dll, folders: list[str]
+    ) -> Iterator[Symptom]:
         """Check the parts that NVRTC and cuDNN open by name, which no table of imports has."""
         component = component_of(os.path.basename(user.path))
         if component is None or component.name not in ("nvrtc", "cudnn"):
@@ -116,7 +120,7 @@ class _Search:
                 if is_part and not self._find(name, [os.path.dirname(user.path), *folders]):
                     yield from self._missing(package, name, user)
 
-    def _missing(self, package: Package, name: str, user: Dll | None) -> Iterator[Symptom]:
+    def _missing(self, package: InstalledPackage, name: str, user: Dll | None) -> Iterator[Symptom]:
         installation = self._installation
         kind = kind_of_library(name)
         severity = self._severity(package, name, kind)
@@ -130,7 +134,7 @@ class _Search:
         root = shared.get(kind, package.name)
         yield symptom_of(installation, cause, root, package.name, severity=severity)
 
-    def _severity(self, package: Package, name: str, kind: LibraryKind) -> Severity | None:
+    def _severity(self, package: InstalledPackage, name: str, kind: LibraryKind) -> Severity | None:
         """Return how much the absence of a DLL matters to a package; None for not at all."""
         installation = self._installation
         if kind is LibraryKind.VISUAL_C or installation.lost(name):
@@ -146,7 +150,7 @@ class _Search:
         return "error" if package is installation.torch else "warning"
 
     def _lacking(
-        self, package: Package, user: Dll, library: Dll, symbols: Sequence[bytes]
+        self, package: InstalledPackage, user: Dll, library: Dll, symbols: Sequence[bytes]
     ) -> Iterator[Symptom]:
         """Yield the cause of "the specified procedure could not be found"."""
         installation = self._installation
@@ -170,7 +174,7 @@ class _Search:
         yield symptom_of(installation, cause, package.name, package.name)
 
 
-def _is_for_an_optional_module(package: Package, soname: str) -> bool:
+def _is_for_an_optional_module(package: InstalledPackage, soname: str) -> bool:
     """Tell whether a library is torch's or CUDA's, and the package's main ones do without it."""
     if not package.version or package.record:  # a loose file, or one whose evidence has no links
         return False
@@ -179,7 +183,7 @@ def _is_for_an_optional_module(package: Package, soname: str) -> bool:
     return bool(component_of(soname)) and soname not in package.evidence.needs
 
 
-def _is_loaded_by_python(package: Package, dll: Dll) -> bool:
+def _is_loaded_by_python(package: InstalledPackage, dll: Dll) -> bool:
     """Tell whether it is a module, or a library that a GPU package opens. `fit` judges variants."""
     if dll.path.lower().endswith(".pyd"):
         return True

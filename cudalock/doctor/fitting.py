@@ -18,12 +18,12 @@ from cudalock.doctor.installation import Installation
 from cudalock.doctor.remedies import known_about, tools_of
 from cudalock.doctor.replay import Replay
 from cudalock.doctor.symptoms import Symptom
-from cudalock.installed.packages import Package
+from cudalock.installed.packages import InstalledPackage
 
 _MISFITS = ("gpu-too-new", "gpu-too-old", "driver-too-old", "ptx-too-new", "cpu-build")
 
 
-def fit_symptoms(replay: Replay, packages: Sequence[Package]) -> Iterator[Symptom]:
+def fit_symptoms(replay: Replay, packages: Sequence[InstalledPackage]) -> Iterator[Symptom]:
     """Judge the packages that use a GPU against the target, and against each other."""
     installation = replay.installation
     judged = _in_use(replay, packages)
@@ -65,7 +65,7 @@ def _remedied(installation: Installation, symptom: Symptom, remedies: Sequence[R
     return replace(symptom, finding=finding, remedies=remedies)
 
 
-def _in_use(replay: Replay, packages: Sequence[Package]) -> list[Package]:
+def _in_use(replay: Replay, packages: Sequence[InstalledPackage]) -> list[InstalledPackage]:
     """Put frameworks first, and leave out a library that nothing loads, as one left behind."""
     paths = (library.path for load in replay.loads for library in load.group)
     loaded = {owner for path in paths for owner in replay.installation.owners(path)}
@@ -73,7 +73,7 @@ def _in_use(replay: Replay, packages: Sequence[Package]) -> list[Package]:
     return sorted(used, key=lambda p: not (p.family and p.family.role == "framework"))
 
 
-def _unmet_demands(installation: Installation, package: Package) -> Iterator[Symptom]:
+def _unmet_demands(installation: Installation, package: InstalledPackage) -> Iterator[Symptom]:
     """Yield what a package needs of the other packages that are there, and does not get."""
     lookup = partial(_evidence_for, installation)
     violations = list(audit.unmet_demands(package.evidence, lookup, installation.target))
@@ -104,7 +104,7 @@ def _unmet_demands(installation: Installation, package: Package) -> Iterator[Sym
         yield _remedied(installation, Symptom(finding, cause, blamed), remedies)
 
 
-def _provider(installation: Installation, name: str) -> Package | None:
+def _provider(installation: Installation, name: str) -> InstalledPackage | None:
     return installation.torch if name == "torch" else installation.named(name)
 
 

@@ -21,15 +21,17 @@ from cudalock.imports.site import Site
 from cudalock.imports.walk import Break, Walk
 from cudalock.index.metadata import plain_requirements
 from cudalock.installed.environment import InstalledEnvironment
-from cudalock.installed.packages import Package
+from cudalock.installed.packages import InstalledPackage
 
 
 class InstalledModules:
     """An environment's Python code, under the names that its packages have on an index."""
 
-    def __init__(self, environment: InstalledEnvironment, packages: Sequence[Package]) -> None:
+    def __init__(
+        self, environment: InstalledEnvironment, packages: Sequence[InstalledPackage]
+    ) -> None:
         self._sites = environment.sites
-        self.packages: dict[str, Package] = {}
+        self.packages: dict[str, InstalledPackage] = {}
         self.code: dict[str, Code] = {}
         self.unread: set[str] = set()
         """Editable packages, and those with no list of their files."""
@@ -95,7 +97,7 @@ class InstalledModules:
         return [self.code[name] for name in sorted(self.code.keys() - needed)]
 
 
-def index_name(package: Package) -> str:
+def index_name(package: InstalledPackage) -> str:
     """Return the name that a package has on a Python index, which conda's may not be."""
     if package.record:
         return next(iter(pypi_names(package.name)), package.name)

@@ -11,7 +11,7 @@ from cudalock.cuda.families import families_table, meanings
 from cudalock.doctor.examination import Examination
 from cudalock.doctor.installation import Installation
 from cudalock.index.channels import spec_name
-from cudalock.installed.packages import Package
+from cudalock.installed.packages import InstalledPackage
 from cudalock.system.files import path_of_url
 
 _TOOLING = {"python", "pip", "setuptools", "wheel", "uv", "conda", "cudalock"}
@@ -43,7 +43,7 @@ def input_text(examination: Examination) -> str:
     return "\n".join([f"python=={python.major}.{python.minor}", *sorted(lines), ""])
 
 
-def _requested(installation: Installation) -> Iterator[Package]:
+def _requested(installation: Installation) -> Iterator[InstalledPackage]:
     """Yield torch, and the packages that nothing needs or that conda was asked for."""
     needed = {name for package in installation.packages for name in _needs(package)}
     needed -= _asked_of_conda(installation.environment.root)
@@ -54,7 +54,7 @@ def _requested(installation: Installation) -> Iterator[Package]:
             yield package
 
 
-def _needs(package: Package) -> list[str]:
+def _needs(package: InstalledPackage) -> list[str]:
     if package.record:
         return package.record.needed_names
     return package.required_names(unless="extra")
@@ -69,7 +69,7 @@ def _asked_of_conda(root: Path) -> set[str]:
     return set(map(spec_name, re.findall(r"""['"]([^'"]+)['"]""", " ".join(specs))))
 
 
-def _comes_along(package: Package) -> bool:
+def _comes_along(package: InstalledPackage) -> bool:
     """Would a solve or an installer bring it by itself?"""
     family = package.family
     if family and (family.component or family.is_toolkit or family.role == "bindings"):
@@ -78,7 +78,7 @@ def _comes_along(package: Package) -> bool:
     return bool(is_plugin) or package.name in _TOOLING
 
 
-def _line(package: Package, *, pinned: bool) -> str:
+def _line(package: InstalledPackage, *, pinned: bool) -> str:
     origin = package.origin
     url = redact(str(origin.get("url", "")))
     if isinstance(repository := origin.get("vcs_info"), dict):

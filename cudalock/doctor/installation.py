@@ -11,7 +11,7 @@ from cudalock.binary.pe import read_dll
 from cudalock.cuda import compat
 from cudalock.cuda.target import Target
 from cudalock.installed.environment import InstalledEnvironment
-from cudalock.installed.packages import Package
+from cudalock.installed.packages import InstalledPackage
 
 
 class Installation:
@@ -27,15 +27,15 @@ class Installation:
             self.target = compat.lifted(target, [driver.evidence])
         self.torch = self.with_file("torch/version.py")
 
-    def with_file(self, file: str) -> Package | None:
+    def with_file(self, file: str) -> InstalledPackage | None:
         """Return the first package that lists a path from site-packages."""
         return next((package for package in self.packages if file in package.files), None)
 
-    def named(self, name: str) -> Package | None:
+    def named(self, name: str) -> InstalledPackage | None:
         """Return the first package of a name, be it a wheel or conda's."""
         return next((package for package in self.packages if package.name == name), None)
 
-    def owners(self, path: str) -> list[Package]:
+    def owners(self, path: str) -> list[InstalledPackage]:
         """Return the packages that install a shared library."""
         return self._owners.get(os.path.normpath(path), [])
 
@@ -43,7 +43,7 @@ class Installation:
         """Return the environment's files of this name."""
         return [path for path in self._by_name.get(soname, ()) if os.path.exists(path)]
 
-    def lost(self, soname: str) -> Package | None:
+    def lost(self, soname: str) -> InstalledPackage | None:
         """Return the package that installed a file of this name, which is gone or damaged."""
         paths = (path for path in self._by_name.get(soname, ()) if not self._is_whole(path))
         return next((self._owners[path][0] for path in paths), None)
@@ -68,8 +68,8 @@ class Installation:
         return bool(self.machine.read(path) or read_dll(path))
 
     @cached_property
-    def _owners(self) -> dict[str, list[Package]]:
-        found: dict[str, list[Package]] = {}
+    def _owners(self) -> dict[str, list[InstalledPackage]]:
+        found: dict[str, list[InstalledPackage]] = {}
         for package in self.packages:
             for path in package.library_paths:
                 found.setdefault(path, []).append(package)

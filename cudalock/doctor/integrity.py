@@ -22,17 +22,19 @@ from cudalock.diagnosis.remedies import (
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.remedies import known_package
 from cudalock.doctor.symptoms import Symptom, symptom_of
-from cudalock.install.integrity import locked_losses
+from cudalock.install.integrity import missing_locked_files
 from cudalock.install.prefix import Prefix
 from cudalock.installed.integrity import MissingFiles
-from cudalock.installed.packages import Package
+from cudalock.installed.packages import InstalledPackage
 from cudalock.installed.records import RecordedFile, distributions, distributions_among, record_hash
 
 _REPAIR = Advice("cudalock install")
 _LARGEST_HASHED = 64 << 20
 
 
-def damage_symptoms(installation: Installation, packages: Sequence[Package]) -> Iterator[Symptom]:
+def damage_symptoms(
+    installation: Installation, packages: Sequence[InstalledPackage]
+) -> Iterator[Symptom]:
     """Report the GPU packages that are not all there, or are not for this Python."""
     for package in packages:
         if symptom := _for_another_python(installation, package) or _damaged(installation, package):
@@ -41,7 +43,7 @@ def damage_symptoms(installation: Installation, packages: Sequence[Package]) -> 
             yield symptom
 
 
-def _for_another_python(installation: Installation, package: Package) -> Symptom | None:
+def _for_another_python(installation: Installation, package: InstalledPackage) -> Symptom | None:
     python = installation.environment.version
     minors = set(re.findall(r"\.cpython-3([0-9]+)", " ".join(package.library_paths)))
     if not minors or str(python.minor) in minors:
@@ -56,7 +58,7 @@ def _for_another_python(installation: Installation, package: Package) -> Symptom
     return symptom_of(installation, diagnosis, package.name, package.name)
 
 
-def _damaged(installation: Installation, package: Package) -> Symptom | None:
+def _damaged(installation: Installation, package: InstalledPackage) -> Symptom | None:
     """Report a package's own library that is gone or cut short.
 
     Images often prune NVIDIA's unused libraries; the replay notices one that is needed.
@@ -79,7 +81,7 @@ def _damaged(installation: Installation, package: Package) -> Symptom | None:
     return None
 
 
-def _lacks_requirements(installation: Installation, package: Package) -> Symptom | None:
+def _lacks_requirements(installation: Installation, package: InstalledPackage) -> Symptom | None:
     """Warn of what a framework requires in vain. Many requirements are never imported."""
     if not (package.family and package.family.role in ("framework", "companion")):
         return None
@@ -104,7 +106,7 @@ def lost_file_symptoms(installation: Installation, reported: Collection[str]) ->
     generation = Prefix(environment.root)
     losses = [loss for loss in environment.missing_files() if loss.name not in reported]
     if state := generation.read_state():
-        for loss in locked_losses(generation, state):
+        for loss in missing_locked_files(generation, state):
             if loss.name not in reported:
                 diagnosis = _lost_files(installation, loss, _REPAIR)
                 yield symptom_of(installation, diagnosis, "the lock")
@@ -170,7 +172,7 @@ def overwritten(installation: Installation, path: str, effect: str) -> Symptom |
 
 
 def _clash(
-    installation: Installation, owners: Sequence[Package], file: str, effect: str
+    installation: Installation, owners: Sequence[InstalledPackage], file: str, effect: str
 ) -> Symptom:
     on_disk = _owner_on_disk(owners, file)
     wanted = _wanted_owner(installation, owners)
@@ -193,7 +195,7 @@ def _clash(
     return symptom_of(installation, diagnosis, cause, *losers, severity=severity)
 
 
-def _owner_on_disk(owners: Sequence[Package], file: str) -> Package | None:
+def _owner_on_disk(owners: Sequence[InstalledPackage], file: str) -> InstalledPackage | None:
     """Return the owner whose copy of a file is the one on disk, if that can be told."""
     path = owners[0].path(file)
     try:
@@ -209,7 +211,9 @@ def _owner_on_disk(owners: Sequence[Package], file: str) -> Package | None:
     return fitting[0] if len(fitting) == 1 else None
 
 
-def _wanted_owner(installation: Installation, owners: Sequence[Package]) -> Package | None:
+def _wanted_owner(
+    installation: Installation, owners: Sequence[InstalledPackage]
+) -> InstalledPackage | None:
     """Return the GPU variant of a pair, or the one for the CUDA that the other packages use."""
     by_name = {owner.name: owner for owner in owners}
     for pair in stand_ins():
@@ -229,7 +233,7 @@ def _wanted_owner(installation: Installation, owners: Sequence[Package]) -> Pack
     return fitting[0] if len(fitting) == 1 else None
 
 
-def _reinstall(package: Package) -> Remedy:
+def _reinstall(package: InstalledPackage) -> Remedy:
     return Reinstall(known_package(package))
 
 

@@ -25,13 +25,13 @@ from cudalock.doctor.remedies import (
 )
 from cudalock.doctor.replay import Load, Replay
 from cudalock.doctor.symptoms import Symptom, symptom_of
-from cudalock.installed.packages import Package
+from cudalock.installed.packages import InstalledPackage
 
 DRIVER = "libcuda.so.1"
 
 
 def diagnose_library(
-    installation: Installation, package: Package, name: str, wanted_by: str
+    installation: Installation, package: InstalledPackage, name: str, wanted_by: str
 ) -> Diagnosis:
     """Return why a package cannot load a library or a DLL, given the environment's files."""
     lost_from = installation.lost(name)

@@ -21,7 +21,7 @@ from cudalock.doctor.replay import Load, Replay
 from cudalock.doctor.symbols import missing_symbols, missing_versions, numpy_symptoms
 from cudalock.doctor.symptoms import Symptom, merge
 from cudalock.evidence.installed import read_extension
-from cudalock.installed.packages import Package, loose_file
+from cudalock.installed.packages import InstalledPackage, loose_file
 
 _ABANDONED_AFTER = 3600
 
@@ -73,7 +73,7 @@ def _symptoms(
             yield from missing_symbols(installation, load, user)
 
 
-def _kind(load: Load) -> tuple[Package, str]:
+def _kind(load: Load) -> tuple[InstalledPackage, str]:
     """Return what the variants of one library have in common: all but their numbers."""
     return load.package, re.sub(r"[0-9]+", "", os.path.normpath(load.name))
 

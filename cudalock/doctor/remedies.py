@@ -11,7 +11,7 @@ from cudalock.cuda.building import recipe_of
 from cudalock.diagnosis.commands import Tools
 from cudalock.diagnosis.remedies import Known, KnownPackage, Relock, Remedy, SetVariable, Uninstall
 from cudalock.doctor.installation import Installation
-from cudalock.installed.packages import Package
+from cudalock.installed.packages import InstalledPackage
 
 
 def tools_of(installation: Installation) -> Tools:
@@ -27,7 +27,7 @@ def tools_of(installation: Installation) -> Tools:
     )
 
 
-def known_about(installation: Installation, package: Package) -> Known:
+def known_about(installation: Installation, package: InstalledPackage) -> Known:
     """Return what is known about a package that fails, and about the torch beside it."""
     return Known(
         who=str(package),
@@ -38,7 +38,7 @@ def known_about(installation: Installation, package: Package) -> Known:
     )
 
 
-def known_package(package: Package) -> KnownPackage:
+def known_package(package: InstalledPackage) -> KnownPackage:
     """Return the facts by which a package's remedy is chosen."""
     requires = package.metadata.requires if package.metadata else ()
     pins_torch = any(re.match(r"torch[ (]*==", line) for line in requires)

@@ -19,7 +19,7 @@ from cudalock.cuda.symbols import owner_of
 from cudalock.diagnosis.tables import LoadingRow, loading
 from cudalock.doctor.installation import Installation
 from cudalock.install.hooks.plans import hooked_libraries
-from cudalock.installed.packages import TORCH_LIBRARY, Package
+from cudalock.installed.packages import TORCH_LIBRARY, InstalledPackage
 
 # imports: a framework's import needs it. late: its first work on a GPU does.
 # maybe: it is one of the libraries of a package that no table describes.
@@ -34,7 +34,7 @@ _PARTS = {"nvrtc": rb"libnvrtc-builtins[\w.-]*?\.so(?:\.[0-9]+)*", "cudnn": rb"l
 class Load:
     """One dlopen."""
 
-    package: Package
+    package: InstalledPackage
     stage: Stage
     name: str
     group: Sequence[Loaded]
@@ -59,7 +59,7 @@ class Replay:
         """Return the environment's Python as it starts."""
         return Process(self.installation.machine, str(self.installation.environment.python))
 
-    def run(self, packages: Iterable[Package]) -> None:
+    def run(self, packages: Iterable[InstalledPackage]) -> None:
         """Replay some packages, torch first, since its extensions start from what it loads."""
         followed: set[str] = set()
         for package in sorted(packages, key=lambda package: package is not self.installation.torch):
@@ -73,7 +73,7 @@ class Replay:
                 followed.add(row.marker)
                 self._follow(package, row)
 
-    def open_files(self, package: Package, paths: Sequence[str]) -> None:
+    def open_files(self, package: InstalledPackage, paths: Sequence[str]) -> None:
         """Replay the opening of some files of a package that no table describes."""
         files = list(filter(None, map(self.installation.machine.read, paths)))
         needed = [soname for file in files for soname in file.needed]
@@ -99,7 +99,7 @@ class Replay:
         for path in paths:
             self._open(package, process, path, "maybe")
 
-    def _follow(self, package: Package, row: LoadingRow) -> None:
+    def _follow(self, package: InstalledPackage, row: LoadingRow) -> None:
         process = self._prepared(package, row)
 
         def open_all(patterns: Sequence[str], stage: Stage, *, share: bool = False) -> None:
@@ -117,7 +117,7 @@ class Replay:
         for soname in self._opened_by_name(package, row):
             self._open(package, process, soname, "late", row, by=opener)
 
-    def _prepared(self, package: Package, row: LoadingRow) -> Process:
+    def _prepared(self, package: InstalledPackage, row: LoadingRow) -> Process:
         """Return a process in which the package has loaded what it finds by itself."""
         process = self.start()
         self._run_hook(package, process)
@@ -130,7 +130,7 @@ class Replay:
             self._rescue(package, process, row)
         return process
 
-    def _rescue(self, package: Package, process: Process, row: LoadingRow) -> None:
+    def _rescue(self, package: InstalledPackage, process: Process, row: LoadingRow) -> None:
         """Load NVIDIA's wheels by path, as torch does once its first library has failed."""
         stems = re.findall(r"""['"](lib[\w-]+\.so)\.\*""", _text(package.path(row.rescues)))
         paths = {}
@@ -160,7 +160,7 @@ class Replay:
                         yield from self._with_links(needed, depth - 1)
             yield path
 
-    def _opened_by_name(self, package: Package, row: LoadingRow) -> list[str]:
+    def _opened_by_name(self, package: InstalledPackage, row: LoadingRow) -> list[str]:
         build = package.evidence
         names = list(build.needs) if package.family and package.family.loads else []
         if build.cuda:
@@ -170,14 +170,14 @@ class Replay:
                 names.append(library.soname(build.cuda) or min(held, default=""))
         return [name for name in names if soname_version(name)]
 
-    def _run_hook(self, package: Package, process: Process) -> None:
+    def _run_hook(self, package: InstalledPackage, process: Process) -> None:
         if self.installation.environment.variables.get("CUDALOCK_PRELOAD") != "0":
             modules = {folder.partition(".")[0] for folder in package.folders}
             _open_all(process, map(str, hooked_libraries(Path(package.site), modules)))
 
     def _open(
         self,
-        package: Package,
+        package: InstalledPackage,
         process: Process,
         name: str,
         stage: Stage,
@@ -201,7 +201,7 @@ class Replay:
                 self.loads.append(replace(later, name=part, group=found, by=library, row=_NO_ROW))
 
 
-def _row_of(package: Package) -> LoadingRow | None:
+def _row_of(package: InstalledPackage) -> LoadingRow | None:
     for row in loading().package:
         has_folder = fnmatch.filter(package.folders, row.marker.partition("/")[0])
         if has_folder and package.on_disk(row.marker):
@@ -215,7 +215,7 @@ def _open_all(process: Process, paths: Iterable[str]) -> None:
             process.open(path)
 
 
-def _entries(package: Package) -> list[str]:
+def _entries(package: InstalledPackage) -> list[str]:
     """Return the libraries of a package that no other of its libraries links."""
     linked = {soname for library in package.libraries for soname in library.needed}
     entries = []

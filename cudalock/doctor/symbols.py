@@ -28,13 +28,13 @@ from cudalock.doctor.remedies import (
 )
 from cudalock.doctor.replay import Load, Replay
 from cudalock.doctor.symptoms import Symptom, symptom_of
-from cudalock.installed.packages import Package
+from cudalock.installed.packages import InstalledPackage
 
 _MODULE = re.compile(r"\.(cpython-[\w-]+|abi3)\.so$|/lib\w+_python\.so[.0-9]*$")
 
 
 def missing_versions(
-    installation: Installation, package: Package, user: Loaded
+    installation: Installation, package: InstalledPackage, user: Loaded
 ) -> Iterator[Symptom]:
     """Yield a symptom for each library that lacks a symbol version, such as GLIBCXX_3.4.32."""
     newest = dict(sorted(user.missing_versions(), key=_order))
@@ -72,7 +72,7 @@ def missing_symbols(installation: Installation, load: Load, user: Loaded) -> Ite
             yield found
 
 
-def system_symptoms(replay: Replay, packages: Iterable[Package]) -> Iterator[Symptom]:
+def system_symptoms(replay: Replay, packages: Iterable[InstalledPackage]) -> Iterator[Symptom]:
     """Yield what any compiled module misses in glibc or libstdc++, whether or not it uses a GPU."""
     start = replay.start()
     for package in packages:
@@ -82,7 +82,9 @@ def system_symptoms(replay: Replay, packages: Iterable[Package]) -> Iterator[Sym
             yield from missing_versions(replay.installation, package, library)
 
 
-def numpy_symptoms(installation: Installation, packages: Iterable[Package]) -> Iterator[Symptom]:
+def numpy_symptoms(
+    installation: Installation, packages: Iterable[InstalledPackage]
+) -> Iterator[Symptom]:
     """Yield a symptom for each package that was built against NumPy 1, if NumPy is later."""
     numpy = installation.with_file("numpy/version.py")
     if numpy is None or numpy.version.startswith("1."):
@@ -153,7 +155,7 @@ def _hidden_definition(
 
 def _of_cuda_library(
     installation: Installation,
-    package: Package,
+    package: InstalledPackage,
     user: Loaded,
     symbol: Import,
     missing: MissingSymbol,
@@ -219,7 +221,7 @@ def _order(missing: tuple[Loaded, str]) -> tuple[int, list[str]]:
     return len(version), version.split(".")
 
 
-def _is_for_numpy_1(package: Package) -> bool:
+def _is_for_numpy_1(package: InstalledPackage) -> bool:
     """Go by the first of a package's modules that uses NumPy."""
     for module in _modules(package):
         verdict = is_for_numpy_1(module.constants())
@@ -228,7 +230,7 @@ def _is_for_numpy_1(package: Package) -> bool:
     return False
 
 
-def _modules(package: Package) -> list[Dynamic]:
+def _modules(package: InstalledPackage) -> list[Dynamic]:
     """Return a package's extension modules. A loose file counts whatever its name."""
     paths = [path for path in package.library_paths if _MODULE.search(path) or not package.version]
     return list(filter(None, map(package.read, paths)))

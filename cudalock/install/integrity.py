@@ -21,7 +21,7 @@ from cudalock.installed.records import (
 from cudalock.lock.model import LockedTarget
 
 
-def locked_losses(generation: Prefix, state: State) -> list[MissingFiles]:
+def missing_locked_files(generation: Prefix, state: State) -> list[MissingFiles]:
     """Return what is gone of all that cudalock installed. The user's additions do not count."""
     environment = _environment(generation, PythonVersion.parse(state.python))
     listed = environment.missing_files()
@@ -35,7 +35,7 @@ def locked_losses(generation: Prefix, state: State) -> list[MissingFiles]:
     found.append(MissingFiles("cudalock", "the environment", gone))
     interpreter = generation.base_python()
     if interpreter.parent.name == generation.meta.name:
-        found += python_losses(interpreter)
+        found += missing_python_files(interpreter)
 
     excused = set(needed_paths(generation.root, state.never_installed))
     losses = []
@@ -45,13 +45,13 @@ def locked_losses(generation: Prefix, state: State) -> list[MissingFiles]:
     return losses
 
 
-def python_losses(folder: Path) -> list[MissingFiles]:
+def missing_python_files(folder: Path) -> list[MissingFiles]:
     """Return what is gone of a Python that cudalock fetched from a conda channel."""
     losses = missing_from_conda(folder, installed_packages(folder))
     return [replace(loss, kind="python") for loss in losses]
 
 
-def check_doubles(target: LockedTarget, prefix: Prefix) -> None:
+def check_not_replacing(target: LockedTarget, prefix: Prefix) -> None:
     """Refuse a wheel that would take the place of a conda package.
 
     The solver goes by a table of names, which may lack a conda package's name on PyPI.
@@ -68,7 +68,7 @@ def check_doubles(target: LockedTarget, prefix: Prefix) -> None:
             raise Refused(Finding("package-clobber", "error", message, fix))
 
 
-def check_overwritten(target: LockedTarget, prefix: Prefix) -> None:
+def check_not_overwritten(target: LockedTarget, prefix: Prefix) -> None:
     """Refuse a wheel that has overwritten a native module of conda's.
 
     Two packages of different names may install the same module; only their files tell.

@@ -115,12 +115,12 @@ def is_current(prefix: Prefix, target: LockedTarget, lock_dir: Path) -> bool:
 def needs_repair(prefix: Prefix) -> bool:
     """Has it lost a file, or are its scripts those of another release or another place?"""
     from cudalock.install.activation import names_another_place
-    from cudalock.install.integrity import locked_losses
+    from cudalock.install.integrity import missing_locked_files
 
     state = prefix.read_state()
     if state is None or state.writer != writer_digest():
         return True
-    return names_another_place(prefix) or bool(locked_losses(prefix, state))
+    return names_another_place(prefix) or bool(missing_locked_files(prefix, state))
 
 
 def witnesses(prefix: Prefix, target: LockedTarget, lock_dir: Path) -> list[Path] | None:

@@ -21,10 +21,10 @@ from cudalock.install.environment import META, VARIABLES, activated, prefix_of
 from cudalock.install.generations import FlatPrefix
 from cudalock.install.hooks.plans import write_compat_hook, write_lease_hook, write_library_hook
 from cudalock.install.integrity import (
-    check_doubles,
-    check_overwritten,
-    locked_losses,
-    python_losses,
+    check_not_overwritten,
+    check_not_replacing,
+    missing_locked_files,
+    missing_python_files,
 )
 from cudalock.install.manifest import walk, write_manifest
 from cudalock.install.mirrors import link_folders, relocated
@@ -132,7 +132,7 @@ def sync(
         install_layer(layer, lock_dir, prefix.root, options, access.sources.network)
         if link_scripts:
             run_link_scripts(target, prefix.root, activated(prefix.root, os.environ))
-        check_doubles(target, prefix)
+        check_not_replacing(target, prefix)
     else:
         network = access.sources.network
         interpreter = _kept_interpreter(base) or _interpreter(target, update, options, network)
@@ -147,7 +147,7 @@ def sync(
     if base:
         _carry(base, prefix, target, leaving)
 
-    check_overwritten(target, prefix)
+    check_not_overwritten(target, prefix)
     users_files = None
     if update.old:
         users_files = UsersFiles(update.old, prefix)
@@ -171,7 +171,7 @@ def _is_source(package: LockedPackage) -> bool:
 def _base(old: Prefix | None, target: LockedTarget) -> _Base | None:
     state = old.read_state() if old and not isinstance(old, FlatPrefix) else None
     if old and state and has_usable_python(old, state, target):
-        return _Base(old, state, locked_losses(old, state))
+        return _Base(old, state, missing_locked_files(old, state))
     return None
 
 
@@ -254,7 +254,7 @@ def _record(
         own_files=sorted(str(path.relative_to(prefix.root)) for path in own),
         stamp=prefix.stamp(),
     )
-    absent = (path for loss in locked_losses(prefix, state) for path in loss.paths)
+    absent = (path for loss in missing_locked_files(prefix, state) for path in loss.paths)
     never_installed = [relative(path, prefix.root) for path in absent]
     prefix.write_state(replace(state, never_installed=never_installed))
 
@@ -277,7 +277,7 @@ def _interpreter(
     if update.old and not options.reinstall:
         folder = update.old.base_python()
         python = Path(layout.python_path(folder))
-        if folder.parent == meta and not python_losses(folder):
+        if folder.parent == meta and not missing_python_files(folder):
             found = probe_interpreter(python)
         if found and satisfies(found.version, oldest):
             return found

@@ -16,7 +16,7 @@ from cudalock.system import layout
 
 if TYPE_CHECKING:
     from cudalock.binary.loader import Machine
-    from cudalock.installed.packages import Package
+    from cudalock.installed.packages import InstalledPackage
 
 # A system toolkit lives under these too, so lying under one of them proves nothing.
 _SYSTEM_PREFIXES = ("/", "/usr", "/usr/local")
@@ -73,16 +73,16 @@ class InstalledEnvironment:
         return Machine(self.variables, read_cache())
 
     @cached_property
-    def packages(self) -> list[Package]:
+    def packages(self) -> list[InstalledPackage]:
         """Its wheels in the order of `sites`, and then its conda packages."""
         from cudalock.installed.packages import read_packages
 
         return read_packages(self)
 
     @cached_property
-    def by_line_name(self) -> dict[str, Package]:
+    def by_line_name(self) -> dict[str, InstalledPackage]:
         """Its packages, with conda's as `conda:numpy`, since a name may stand in both layers."""
-        found: dict[str, Package] = {}
+        found: dict[str, InstalledPackage] = {}
         for package in self.packages:
             found.setdefault(f"conda:{package.name}" if package.record else package.name, package)
         return found

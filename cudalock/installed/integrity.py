@@ -12,7 +12,7 @@ from cudalock.cuda.libraries import is_shared_library
 from cudalock.installed.records import CondaInstalled, distributions, info_text, owned_files
 
 if TYPE_CHECKING:
-    from cudalock.installed.packages import Package
+    from cudalock.installed.packages import InstalledPackage
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,7 @@ class MissingFiles:
 class Overlap(NamedTuple):
     """Two packages that install different code under the same names."""
 
-    owners: tuple[Package, Package]
+    owners: tuple[InstalledPackage, InstalledPackage]
     """In the order of the environment's packages, so a wheel comes before a conda package."""
     files: list[str]
     """Relative to site-packages."""
@@ -64,10 +64,10 @@ def needed_paths(folder: Path, files: Iterable[str]) -> Iterator[str]:
             yield os.path.normpath(os.path.join(folder, file))
 
 
-def find_overlaps(packages: Iterable[Package]) -> list[Overlap]:
+def find_overlaps(packages: Iterable[InstalledPackage]) -> list[Overlap]:
     """Return the pairs of packages that disagree on a library or on an `__init__.py`."""
-    shared: dict[tuple[Package, Package], list[str]] = {}
-    first_owners: dict[tuple[str, str], Package] = {}
+    shared: dict[tuple[InstalledPackage, InstalledPackage], list[str]] = {}
+    first_owners: dict[tuple[str, str], InstalledPackage] = {}
     for package in packages:
         for file in package.files:
             if file.endswith("/__init__.py") or is_shared_library(file):
@@ -77,7 +77,7 @@ def find_overlaps(packages: Iterable[Package]) -> list[Overlap]:
     return [Overlap(owners, files) for owners, files in shared.items()]
 
 
-def _disagree(one: Package, other: Package, file: str) -> bool:
+def _disagree(one: InstalledPackage, other: InstalledPackage, file: str) -> bool:
     if one.record and other.record:  # conda's own packages often share files, on purpose
         return False
     if one.record or other.record:  # there is no hash to compare

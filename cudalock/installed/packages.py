@@ -37,7 +37,7 @@ TORCH_LIBRARY = re.compile(r"lib(torch|c10|caffe2|ATen)\w*\.so")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Package:
+class InstalledPackage:
     """An installed wheel or conda package. Its binaries are read when they are first needed."""
 
     name: str
@@ -149,20 +149,22 @@ def is_native_module(file: str) -> bool:
     return file.endswith((".so", ".pyd")) and not file.startswith("../")
 
 
-def loose_file(path: str, environment: InstalledEnvironment) -> Package:
+def loose_file(path: str, environment: InstalledEnvironment) -> InstalledPackage:
     """Return a built file that no installer knows of, as a package of its own."""
     site, name = os.path.split(path)
     files = {name: RecordedFile()}
-    return Package(name=name, version="", site=site, files=files, read=environment.machine.read)
+    return InstalledPackage(
+        name=name, version="", site=site, files=files, read=environment.machine.read
+    )
 
 
-def read_packages(environment: InstalledEnvironment) -> list[Package]:
+def read_packages(environment: InstalledEnvironment) -> list[InstalledPackage]:
     """Return the wheels that an environment imports, and then its conda packages."""
-    wheels: list[Package] = []
+    wheels: list[InstalledPackage] = []
     for site in environment.sites:
         hidden = {package.name for package in wheels}
         # Debian installs both a .dist-info and an .egg-info for some packages.
-        releases: dict[str, Package] = {}
+        releases: dict[str, InstalledPackage] = {}
         for info in sorted(site.glob("*.*-info")):
             package = _read_wheel(environment, info)
             if package and package.name not in hidden:
@@ -176,7 +178,7 @@ def _is_for_gpu(library: str) -> bool:
     return bool(component_of(soname) or TORCH_LIBRARY.match(soname)) or soname == "libcuda.so.1"
 
 
-def _read_wheel(environment: InstalledEnvironment, info: Path) -> Package | None:
+def _read_wheel(environment: InstalledEnvironment, info: Path) -> InstalledPackage | None:
     """Read a .dist-info or .egg-info folder. Returns None if it is damaged, or is conda's."""
     head = info / ("METADATA" if info.suffix == ".dist-info" else "PKG-INFO")
     if str(head) in environment.conda_metadata and not _was_replaced_by_pip(info):
@@ -197,7 +199,7 @@ def _read_wheel(environment: InstalledEnvironment, info: Path) -> Package | None
         for path in sorted(find_code(folder).files):
             if path.endswith((".so", ".pyd", ".py")):
                 files[relative(str(folder / path), site)] = RecordedFile()
-    return Package(
+    return InstalledPackage(
         name=normalise(metadata.name),
         version=metadata.version,
         site=str(site),
@@ -220,7 +222,7 @@ def _direct_url(info: Path) -> dict[str, Any]:
     return {}
 
 
-def _read_conda_packages(environment: InstalledEnvironment) -> Iterator[Package]:
+def _read_conda_packages(environment: InstalledEnvironment) -> Iterator[InstalledPackage]:
     site = environment.site
     down_to_site = f"{relative(site, environment.root)}/"
     up_to_root = relative(environment.root, site)
@@ -232,7 +234,7 @@ def _read_conda_packages(environment: InstalledEnvironment) -> Iterator[Package]
             for file in installed.files
         )
         with contextlib.suppress(KeyError, TypeError):
-            yield Package(
+            yield InstalledPackage(
                 name=installed.name,
                 version=installed.version,
                 site=str(site),

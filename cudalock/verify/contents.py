@@ -16,7 +16,7 @@ from cudalock.cuda.libraries import component_of, component_of_wheel, is_shared_
 from cudalock.cuda.target import Driver, Gpu
 from cudalock.doctor.examination import examine_packages
 from cudalock.doctor.installation import Installation
-from cudalock.install.integrity import locked_losses
+from cudalock.install.integrity import missing_locked_files
 from cudalock.install.prefix import Prefix
 from cudalock.installed.integrity import MissingFiles
 from cudalock.lock.model import LockedTarget
@@ -53,7 +53,7 @@ def check_packages(subject: Subject, report: Report) -> bool:
     """Hold the packages against the lock and their own records. Returns whether all is there."""
     generation = Prefix(subject.environment.root)
     if state := generation.read_state():
-        losses = locked_losses(generation, state)
+        losses = missing_locked_files(generation, state)
         fix = "run `cudalock install`"
     else:
         losses = []

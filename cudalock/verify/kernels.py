@@ -20,7 +20,7 @@ from cudalock.cuda.target import Driver, Gpu
 from cudalock.cuda.toolkits import toolkit_of_ptx
 from cudalock.cuda.values import Arch, Capability
 from cudalock.doctor.installation import Installation
-from cudalock.installed.packages import Package
+from cudalock.installed.packages import InstalledPackage
 from cudalock.verify.driver import VISIBLE, WorkingGpu
 from cudalock.verify.failures import UNRECOGNISED, diagnose
 from cudalock.verify.process import StepResult
@@ -87,7 +87,7 @@ def load_kernels(
             )
 
 
-def _trials(package: Package, gpu: Capability) -> Iterator[_Trial]:
+def _trials(package: InstalledPackage, gpu: Capability) -> Iterator[_Trial]:
     """Yield the fatbins to load. Compiling PTX takes long, so of those the smallest of a kind."""
     for library in package.binaries:
         to_compile: dict[Fatbin, list[Fatbin]] = defaultdict(list)
@@ -130,7 +130,7 @@ def _fatbins_in(library: Dynamic | Dll) -> list[Fatbin]:
 
 def _judged(
     subject: Subject,
-    package: Package,
+    package: InstalledPackage,
     trials: Sequence[_Trial],
     result: StepResult,
     gpu: WorkingGpu,
@@ -161,7 +161,7 @@ def _judged(
 class _Answers:
     """What the driver said to one package's fatbins, by CUDA's error number."""
 
-    package: Package
+    package: InstalledPackage
     gpu: Gpu
     by_status: Mapping[int, Sequence[_Trial]]
     expected: Evidence | None
