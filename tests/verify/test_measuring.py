@@ -24,11 +24,14 @@ from cudalock.verify.workloads import record_benchmarks
 )
 def test_a_wrong_result_never_matches(result):
     with pytest.raises(Failure, match="wrong result"):
-        problems.Problem((), [1, 2, 3]).check(result)
+        problems.ReferenceProblem((), [1, 2, 3]).check(result)
 
 
 def test_rounding_to_half_precision_matches():
-    assert problems.Problem((), [[1, 2], [3]]).check([1, 2, 3.001]) == "matches the CPU to 3e-04"
+    assert (
+        problems.ReferenceProblem((), [[1, 2], [3]]).check([1, 2, 3.001])
+        == "matches the CPU to 3e-04"
+    )
 
 
 def measure_copy(free_bytes, copy):

@@ -6,12 +6,14 @@ from .torch_probe import fetch, tensor
 
 
 def load(job: Job) -> str:
+    """Import the package, and return its version."""
     import bitsandbytes
 
     return str(getattr(bitsandbytes, "__version__", ""))
 
 
 def matmul(job: Job) -> str:
+    """Multiply by weights that are quantised to four bits."""
     import bitsandbytes
 
     if not hasattr(bitsandbytes, "matmul_4bit"):

@@ -13,13 +13,14 @@ LIBRARIES = ("cuBLAS", "cuFFT", "cuRAND", "cuSOLVER", "cuSPARSE")
 
 
 def load(job: Job) -> str:
+    """Import the package, and return its version."""
     import cupy
 
     return str(cupy.__version__)
 
 
 def libraries(job: Job) -> str:
-    """From CuPy 13 the import succeeds without them; each is loaded at its first use."""
+    """Load CUDA's libraries. From CuPy 13 the import succeeds without them."""
     import cupy
 
     for name in map(str.lower, LIBRARIES):
@@ -29,16 +30,18 @@ def libraries(job: Job) -> str:
 
 
 def device(job: Job) -> str:
+    """Check that values reach the device and come back, and return its name."""
     import cupy
 
     problem = problems.polynomial()
-    problems.Problem((), problem.inputs[0]).check(_fetch(_array(problem.inputs[0])))
+    problems.ReferenceProblem((), problem.inputs[0]).check(_fetch(_array(problem.inputs[0])))
     if not hasattr(cupy.cuda.runtime, "getDeviceProperties"):
         return f"sm_{cupy.cuda.Device().compute_capability}"
     return str(cupy.cuda.runtime.getDeviceProperties(0)["name"].decode())
 
 
 def matmul(job: Job) -> str:
+    """Multiply two matrices."""
     problem = problems.matmul()
     a, b = map(_array, problem.inputs)
     # Kernels for half precision also need CUDA's headers.
@@ -47,6 +50,7 @@ def matmul(job: Job) -> str:
 
 
 def convolution(job: Job) -> str:
+    """Convolve an image with some filters."""
     import cupyx.scipy.ndimage as ndimage
 
     if not hasattr(ndimage, "correlate"):
@@ -59,6 +63,7 @@ def convolution(job: Job) -> str:
 
 
 def fft(job: Job) -> str:
+    """Take a Fourier transform."""
     import cupy
 
     problem = problems.fft()
@@ -67,6 +72,7 @@ def fft(job: Job) -> str:
 
 
 def sparse_product(job: Job) -> str:
+    """Multiply a sparse matrix by a dense one."""
     from cupyx.scipy.sparse import csr_matrix
 
     problem = problems.sparse_product()
@@ -82,6 +88,7 @@ def sparse_product(job: Job) -> str:
 
 
 def linear_solve(job: Job) -> str:
+    """Solve a linear system."""
     import cupy
 
     problem = problems.linear_solve()
@@ -89,16 +96,18 @@ def linear_solve(job: Job) -> str:
 
 
 def random_numbers(job: Job) -> str:
+    """Draw numbers, and check that they are normally distributed."""
     import cupy
 
     values = _fetch(cupy.random.RandomState(1).standard_normal(20000))
     # A normal distribution has these shares below -1, 0 and 1.
     shares = [sum(value < edge for value in values) / len(values) for edge in (-1, 0, 1)]
-    problems.Problem((), [0.1587, 0.5, 0.8413]).check(shares, 0.03)
+    problems.ReferenceProblem((), [0.1587, 0.5, 0.8413]).check(shares, 0.03)
     return "normally distributed"
 
 
 def compiled_kernel(job: Job) -> str:
+    """Compile a kernel at run time, and run it."""
     import cupy
 
     problem = problems.polynomial()
@@ -109,6 +118,7 @@ def compiled_kernel(job: Job) -> str:
 
 
 def numpy_round_trip(job: Job) -> str:
+    """Pass an array from NumPy to the GPU and back."""
     import cupy
     import numpy
 
@@ -119,6 +129,7 @@ def numpy_round_trip(job: Job) -> str:
 
 
 def bandwidth(job: Job) -> str:
+    """Measure the memory bandwidth."""
     import cupy
 
     def filled(count: int, value: float) -> Any:
@@ -135,6 +146,7 @@ def bandwidth(job: Job) -> str:
 
 
 def matmul_rates(job: Job) -> str:
+    """Measure matrix multiplication in each precision."""
     import cupy
 
     types = {"fp64": "float64", "fp32": "float32", "fp16": "float16"}

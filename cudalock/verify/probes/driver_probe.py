@@ -11,6 +11,7 @@ CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # CUdevice_attribute in cuda.h
 
 
 def start(job: Job) -> str:
+    """Start the driver, and record each GPU that it shows."""
     driver = Driver()
     driver.call("cuInit", 0)
     count = driver.get(ctypes.c_int, "cuDeviceGetCount").value

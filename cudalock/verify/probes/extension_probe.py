@@ -48,6 +48,7 @@ _built: Dict[str, Apply] = {}
 
 
 def build(job: Job) -> str:
+    """Compile and load the extension, and run its code for the CPU."""
     if not HAS_GCC:
         raise Skip("builds with Visual Studio are not checked")
     release = re.search(r"release ([0-9.]+)", _nvcc("--version"))
@@ -64,6 +65,7 @@ def build(job: Job) -> str:
 
 
 def kernel(job: Job) -> str:
+    """Run the kernel of the extension that was built."""
     problem = problems.polynomial()
     return problem.check(_built["apply"](problem.inputs[0], True))
 
@@ -118,7 +120,7 @@ def _nvcc(*arguments: str) -> str:
 
 def _errors(output: str) -> str:
     lines = [
-        each for each in output.splitlines() if re.search("error|fatal", each) and len(each) < 500
+        line for line in output.splitlines() if re.search("error|fatal", line) and len(line) < 500
     ]
     return "\n".join(lines[:6]) or output[-2000:]
 

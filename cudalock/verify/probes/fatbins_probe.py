@@ -10,6 +10,7 @@ from .steps import Job, Step
 
 
 def steps(fields: Dict[str, Any]) -> List[Step]:
+    """Return a step for each package of the job."""
     return [Step(name, partial(_load, files)) for name, files in fields["packages"].items()]
 
 

@@ -15,6 +15,7 @@ from .system import behave_as_child, loaded_libraries
 
 
 def main(job_path: str, events_path: str) -> None:
+    """Run the steps of a job's probes, and write an event for each."""
     behave_as_child()
     with open(job_path, encoding="utf-8") as stream:
         fields = json.load(stream)
@@ -64,7 +65,11 @@ def _plan(fields: Dict[str, Any]) -> List[Tuple[str, Step]]:
         for step in _steps_of(probe, fields)
         if fields.get("benchmark") or step.needs != BENCHMARK
     ]
-    return sorted(steps, key=lambda each: (each[1].name != "import", each[1].needs == BENCHMARK))
+    return sorted(steps, key=lambda pair: _turn(pair[1]))
+
+
+def _turn(step: Step) -> Tuple[bool, bool]:
+    return step.name != "import", step.needs == BENCHMARK
 
 
 def _steps_of(probe: str, fields: Dict[str, Any]) -> List[Step]:

@@ -11,6 +11,7 @@ from .steps import Job, Step
 
 
 def steps(fields: Dict[str, Any]) -> List[Step]:
+    """Set the job's variables, and return a step for each of its uses."""
     os.environ.update(fields["variables"])
     return [Step(str(n), partial(_attempt, use)) for n, use in enumerate(fields["uses"])]
 
@@ -48,7 +49,7 @@ def _record(error: BaseException, job: Job) -> None:
     """Send the error and those that it was raised from, each with the places that it passed."""
     for _ in range(4):
         places = [
-            [each.filename, each.lineno] for each in traceback.extract_tb(error.__traceback__)
+            [frame.filename, frame.lineno] for frame in traceback.extract_tb(error.__traceback__)
         ]
         job.record("error", text=f"{type(error).__name__}: {error}"[:2000], places=places)
         if error.__cause__ is None:

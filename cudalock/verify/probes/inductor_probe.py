@@ -13,6 +13,7 @@ def _polynomial(x: Any) -> Any:
 
 
 def compiled(job: Job) -> str:
+    """Compile a function with torch.compile, and run it."""
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # a pool of workers takes longer to start
     import torch
 

@@ -26,6 +26,7 @@ class _Complaints(logging.Handler):
 
 
 def load(job: Job) -> str:
+    """Import the package, and return its version."""
     # By default JAX takes three quarters of the GPU's memory, and would fail on a shared one.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     if job.device == "cpu":
@@ -36,11 +37,12 @@ def load(job: Job) -> str:
 
 
 def libraries(job: Job) -> str:
+    """Check that JAX has its CUDA half, and load the libraries of that."""
     import jaxlib
 
     names = (module.name for module in pkgutil.iter_modules())
     plugins = [name for name in names if re.fullmatch(r"jax_cuda[0-9]+_plugin", name)]
-    built_in = any(each.name == "cuda" for each in pkgutil.iter_modules(jaxlib.__path__))
+    built_in = any(module.name == "cuda" for module in pkgutil.iter_modules(jaxlib.__path__))
     if not (plugins or built_in):
         if job.wants_gpu:
             raise Failure("jaxlib is a build without CUDA, and no CUDA plugin is installed")
@@ -55,6 +57,7 @@ def libraries(job: Job) -> str:
 
 
 def device(job: Job) -> str:
+    """Check that values reach the device and come back, and return its name."""
     import jax
 
     complaints = _Complaints()
@@ -63,17 +66,19 @@ def device(job: Job) -> str:
     if job.device == "cuda" and first.platform != "gpu":
         raise Failure("\n".join([f"the work fell back to the {first.platform}", *complaints.texts]))
     problem = problems.polynomial()
-    problems.Problem((), problem.inputs[0]).check(_fetch(job, _array(problem.inputs[0])))
+    problems.ReferenceProblem((), problem.inputs[0]).check(_fetch(job, _array(problem.inputs[0])))
     return str(first.device_kind) if job.device == "cuda" else "the CPU"
 
 
 def matmul(job: Job) -> str:
+    """Multiply two matrices."""
     problem = problems.matmul()
     a, b = map(_array, problem.inputs)
     return problem.check(_fetch(job, a @ b))
 
 
 def convolution(job: Job) -> str:
+    """Convolve an image with some filters."""
     import jax
 
     problem = problems.convolution()
@@ -84,6 +89,7 @@ def convolution(job: Job) -> str:
 
 
 def fft(job: Job) -> str:
+    """Take a Fourier transform."""
     import jax
 
     problem = problems.fft()
@@ -92,6 +98,7 @@ def fft(job: Job) -> str:
 
 
 def linear_solve(job: Job) -> str:
+    """Solve a linear system."""
     import jax
 
     problem = problems.linear_solve()
@@ -99,6 +106,7 @@ def linear_solve(job: Job) -> str:
 
 
 def compiled_kernel(job: Job) -> str:
+    """Compile a kernel at run time, and run it."""
     import jax
 
     problem = problems.sine()
@@ -106,6 +114,7 @@ def compiled_kernel(job: Job) -> str:
 
 
 def bandwidth(job: Job) -> str:
+    """Measure the memory bandwidth."""
     import jax
 
     def filled(count: int, value: float) -> Any:
@@ -115,6 +124,7 @@ def bandwidth(job: Job) -> str:
 
 
 def matmul_rates(job: Job) -> str:
+    """Measure matrix multiplication in each precision."""
     import jax
 
     kinds = {"fp32": ("float32", "highest"), "fp16": ("float16", None)}
@@ -147,7 +157,7 @@ def _normal(dtype: str, size: int) -> Any:
 
 
 def _timer(operation: Callable[[], Any], repeats: int) -> float:
-    """Return a function that times some work.
+    """Return the seconds that some repeats of an operation take.
 
     JAX has no CUDA events, so the host's clock times a queue that starts and ends empty.
     """

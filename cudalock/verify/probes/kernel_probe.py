@@ -3,7 +3,7 @@
 import ctypes
 
 from .libcuda import Driver
-from .problems import Problem
+from .problems import ReferenceProblem
 from .steps import Job, Step
 
 BLOCKS, THREADS = 4, 64
@@ -33,6 +33,7 @@ PTX = b"""
 
 
 def kernel(job: Job) -> str:
+    """Load the PTX, run it on the job's GPU, and record the free memory."""
     driver = Driver()
     driver.call("cuInit", 0)
     device = driver.get(ctypes.c_int, "cuDeviceGet", job.ordinal)
@@ -48,7 +49,7 @@ def kernel(job: Job) -> str:
     driver.call("cuLaunchKernel", function, BLOCKS, 1, 1, THREADS, 1, 1, 0, None, parameters, None)
     driver.call("cuCtxSynchronize")
     driver.call("cuMemcpyDtoH_v2", values, memory, size)
-    Problem((), [index * index + 7 for index in range(len(values))]).check(list(values), 0)
+    ReferenceProblem((), [index * index + 7 for index in range(len(values))]).check(list(values), 0)
 
     free = driver.get(ctypes.c_size_t, "cuMemGetInfo_v2", ctypes.byref(ctypes.c_size_t()))
     job.record("memory", free_bytes=free.value)

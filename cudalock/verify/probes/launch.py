@@ -9,6 +9,7 @@ PACKAGE = "_cudalock_probes"
 
 
 def main() -> None:
+    """Load this package by its path, and run the job."""
     # Loaded by path: putting cudalock's own folder on sys.path would lend the environment
     # packages that it does not have.
     init = os.path.join(os.path.dirname(os.path.abspath(__file__)), "__init__.py")

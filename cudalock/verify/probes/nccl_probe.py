@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from .libcuda import Driver
-from .problems import Problem
+from .problems import ReferenceProblem
 from .steps import GPU, Failure, Job, Skip, Step
 
 COUNT = 1 << 16
@@ -13,6 +13,7 @@ FLOAT32, SUM = 7, 0  # ncclDataType_t and ncclRedOp_t in nccl.h
 
 
 def all_reduce(job: Job) -> str:
+    """Sum an array across the GPUs, and check the result on each."""
     paths = [path for path in job.libraries if os.path.basename(path).startswith("libnccl.so")]
     if not paths:
         raise Skip("the environment has no libnccl")
@@ -46,7 +47,7 @@ def all_reduce(job: Job) -> str:
         call("ncclAllReduce", *buffers[rank], ctypes.c_size_t(COUNT), FLOAT32, SUM, group, None)
     call("ncclGroupEnd")
 
-    problem = Problem((), [len(ranks) * index + sum(ranks) for index in range(COUNT)])
+    problem = ReferenceProblem((), [len(ranks) * index + sum(ranks) for index in range(COUNT)])
     for rank in ranks:
         result = values()
         driver.call("cuCtxSetCurrent", contexts[rank])

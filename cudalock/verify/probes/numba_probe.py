@@ -9,6 +9,7 @@ from .steps import GPU, Failure, Job, Skip, Step
 
 
 def load(job: Job) -> str:
+    """Import the package, and return its version."""
     import numba
     from numba import cuda
 
@@ -23,6 +24,7 @@ def _sine(source: Any, target: Any) -> None:
 
 
 def nvvm(job: Job) -> str:
+    """Compile a kernel for the target's GPUs, which needs none of them."""
     from numba import cuda
 
     if not job.capabilities:
@@ -33,6 +35,7 @@ def nvvm(job: Job) -> str:
 
 
 def compiled_kernel(job: Job) -> str:
+    """Compile a kernel at run time, and run it."""
     import numpy
     from numba import cuda
 

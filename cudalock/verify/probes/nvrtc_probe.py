@@ -12,6 +12,7 @@ INVALID_OPTION = 5  # nvrtcResult in nvrtc.h
 
 
 def compile_for_target(job: Job) -> str:
+    """Compile a kernel for each of the target's GPUs, or for NVRTC's default one."""
     nvrtc = _open(job)
     major, minor = ctypes.c_int(), ctypes.c_int()
     nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
@@ -31,7 +32,9 @@ def _open(job: Job) -> Any:
         if path is None:
             raise Skip("the environment has no NVRTC")
         # NVRTC opens its builtins by bare name, and not every build looks beside itself.
-        beside = [each for each in job.libraries if os.path.dirname(each) == os.path.dirname(path)]
+        beside = [
+            other for other in job.libraries if os.path.dirname(other) == os.path.dirname(path)
+        ]
         builtins = find_library("libnvrtc-builtins", beside)
         if builtins:
             ctypes.CDLL(builtins)

@@ -12,12 +12,14 @@ CUDA = "CUDAExecutionProvider"
 
 
 def load(job: Job) -> str:
+    """Import the package, and return its version."""
     import onnxruntime
 
     return str(onnxruntime.__version__)
 
 
 def libraries(job: Job) -> str:
+    """Check that it is a CUDA build where one is wanted."""
     import onnxruntime
 
     if CUDA in onnxruntime.get_available_providers():
@@ -28,11 +30,13 @@ def libraries(job: Job) -> str:
 
 
 def matmul(job: Job) -> str:
+    """Multiply two matrices."""
     problem = problems.matmul()
     return problem.check(_run(job, "MatMul", *problem.inputs))
 
 
 def convolution(job: Job) -> str:
+    """Convolve an image with some filters."""
     problem = problems.convolution()
     return problem.check(_run(job, "Conv", [problem.inputs[0]], problem.inputs[1]))
 

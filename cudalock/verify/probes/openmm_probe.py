@@ -5,13 +5,14 @@ from .steps import DEVICE, Failure, Job, Step
 
 
 def load(job: Job) -> str:
+    """Import the package, and return its version."""
     import openmm
 
     return str(openmm.Platform.getOpenMMVersion())
 
 
 def forces(job: Job) -> str:
-    """Each particle feels the polynomial of its position, as the slope of this energy."""
+    """Compute the forces in a field whose slope is the polynomial of a particle's position."""
     import openmm
 
     problem, system = problems.polynomial(), openmm.System()
@@ -26,7 +27,7 @@ def forces(job: Job) -> str:
     context = openmm.Context(system, openmm.VerletIntegrator(0.001), platform)
     context.setPositions([openmm.Vec3(x, 0, 0) for x in problem.inputs[0]])
     found = context.getState(getForces=True).getForces()
-    return problem.check([each[0] for each in found.value_in_unit(found.unit)])
+    return problem.check([vector[0] for vector in found.value_in_unit(found.unit)])
 
 
 STEPS = [Step("import", load, gate=True), Step("forces", forces, DEVICE)]

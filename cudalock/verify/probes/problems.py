@@ -16,7 +16,9 @@ TOLERANCE = 2e-3  # of the largest expected value; rounding a result to fp16 cos
 HALF_TOLERANCE = 1e-2  # where steps on the way are rounded to fp16 too
 
 
-class Problem(NamedTuple):
+class ReferenceProblem(NamedTuple):
+    """Some inputs, and the answer that a framework should get from them."""
+
     inputs: Tuple[Any, ...]
     answer: List[Any]
 
@@ -37,12 +39,13 @@ class Problem(NamedTuple):
         return f"matches the CPU to {worst:.0e}" if worst else "equals the CPU's result"
 
 
-def matmul() -> Problem:
+def matmul() -> ReferenceProblem:
+    """Two matrices, and their product."""
     a, b = _values(1, 48, 64), _values(2, 64, 32)
-    return Problem((a, b), _product(a, b))
+    return ReferenceProblem((a, b), _product(a, b))
 
 
-def convolution() -> Problem:
+def convolution() -> ReferenceProblem:
     """A 3-channel image and eight 3x3 filters: cross-correlation without padding."""
     image, filters = _values(3, 3, 16, 16), _values(4, 8, 3, 3, 3)
     taps = [(c, i, j) for c in range(3) for i in range(3) for j in range(3)]
@@ -52,60 +55,63 @@ def convolution() -> Problem:
         for y in range(14)
         for x in range(14)
     ]
-    return Problem((image, filters), answer)
+    return ReferenceProblem((image, filters), answer)
 
 
-def fft() -> Problem:
-    """The answer is in (real, imaginary) pairs."""
+def fft() -> ReferenceProblem:
+    """A signal and its spectrum, in (real, imaginary) pairs."""
     signal = _values(5, 128)
     turn = -2j * cmath.pi / len(signal)
     spectrum = [
         sum(value * cmath.exp(turn * k * n) for n, value in enumerate(signal))
         for k in range(len(signal))
     ]
-    return Problem((signal,), [[value.real, value.imag] for value in spectrum])
+    return ReferenceProblem((signal,), [[value.real, value.imag] for value in spectrum])
 
 
-def sparse_product() -> Problem:
-    """The first matrix is mostly zeros."""
+def sparse_product() -> ReferenceProblem:
+    """Two matrices, of which the first is mostly zeros, and their product."""
     a = [[value if abs(value) == 1 else 0.0 for value in row] for row in _values(6, 48, 64)]
     b = _values(7, 64, 8)
-    return Problem((a, b), _product(a, b))
+    return ReferenceProblem((a, b), _product(a, b))
 
 
-def linear_solve() -> Problem:
+def linear_solve() -> ReferenceProblem:
+    """A matrix and two right-hand sides, with the solutions."""
     a, x = _values(8, 32, 32), _values(9, 32, 2)
     for index, row in enumerate(a):
         row[index] += len(a)  # a dominant diagonal keeps it well conditioned
-    return Problem((a, _product(a, x)), x)
+    return ReferenceProblem((a, _product(a, x)), x)
 
 
-def attention() -> Problem:
+def attention() -> ReferenceProblem:
     """Queries, keys and values of one head: 16 positions of 32 features."""
     queries, keys, values = (_values(seed, 16, 32) for seed in (12, 13, 14))
     scores = _product(queries, [list(column) for column in zip(*keys)])
     raised = [[math.exp(score / math.sqrt(32)) for score in row] for row in scores]
-    weights = [[each / sum(row) for each in row] for row in raised]
-    return Problem((queries, keys, values), _product(weights, values))
+    weights = [[score / sum(row) for score in row] for row in raised]
+    return ReferenceProblem((queries, keys, values), _product(weights, values))
 
 
-def quantised_matmul() -> Problem:
+def quantised_matmul() -> ReferenceProblem:
     """The weights, one row for each output, are -1, 0 or 1, which four bits hold exactly."""
     inputs = _values(15, 32, 64)
     weights = [[float(round(value)) for value in row] for row in _values(16, 32, 64)]
-    return Problem((inputs, weights), _product(inputs, [list(each) for each in zip(*weights)]))
+    return ReferenceProblem(
+        (inputs, weights), _product(inputs, [list(column) for column in zip(*weights)])
+    )
 
 
-def polynomial() -> Problem:
+def polynomial() -> ReferenceProblem:
     """x * x + 3 * x + 1, for a kernel to compute."""
     values = _values(10, 256)
-    return Problem((values,), [x * x + 3 * x + 1 for x in values])
+    return ReferenceProblem((values,), [x * x + 3 * x + 1 for x in values])
 
 
-def sine() -> Problem:
-    """A kernel that computes this has to be linked with libdevice."""
+def sine() -> ReferenceProblem:
+    """Sines. A kernel that computes them has to be linked with libdevice."""
     values = _values(11, 256)
-    return Problem((values,), [math.sin(x) for x in values])
+    return ReferenceProblem((values,), [math.sin(x) for x in values])
 
 
 def _values(seed: int, *shape: int) -> List[Any]:

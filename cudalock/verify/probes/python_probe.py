@@ -10,6 +10,7 @@ from .steps import Job, Step
 
 
 def describe(job: Job) -> str:
+    """Record the search path, the headers' folder, and which modules are there."""
     job.record(
         "python",
         path=[folder for folder in sys.path if os.path.isdir(folder)],

@@ -62,4 +62,5 @@ def find_library(stem: str, paths: List[str]) -> Optional[str]:
 
 
 def library_name(stem: str, major: str) -> str:
+    """Return the name of a CUDA library on this system."""
     return f"{stem}64_{major}.dll" if sys.platform == "win32" else f"lib{stem}.so.{major}"

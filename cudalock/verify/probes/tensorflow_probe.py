@@ -10,6 +10,7 @@ from .system import library_name
 
 
 def load(job: Job) -> str:
+    """Import the package, and return its version."""
     os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # or it takes all of the GPU's memory
     import tensorflow as tf
 
@@ -20,6 +21,7 @@ def load(job: Job) -> str:
 
 
 def libraries(job: Job) -> str:
+    """Check that it is a CUDA build where one is wanted."""
     import tensorflow as tf
 
     if tf.test.is_built_with_cuda():
@@ -30,6 +32,7 @@ def libraries(job: Job) -> str:
 
 
 def device(job: Job) -> str:
+    """Check that values reach the device and come back, and return its name."""
     import tensorflow as tf
 
     if job.device == "cuda" and not tf.config.experimental.list_physical_devices("GPU"):
@@ -53,6 +56,7 @@ def _unloadable(tf: Any) -> List[str]:
 
 
 def matmul(job: Job) -> str:
+    """Multiply two matrices."""
     import tensorflow as tf
 
     problem = problems.matmul()
@@ -60,6 +64,7 @@ def matmul(job: Job) -> str:
 
 
 def convolution(job: Job) -> str:
+    """Convolve an image with some filters."""
     import tensorflow as tf
 
     def convolve(image: Any, filters: Any) -> Any:  # with the channels last
@@ -71,6 +76,7 @@ def convolution(job: Job) -> str:
 
 
 def fft(job: Job) -> str:
+    """Take a Fourier transform."""
     import tensorflow as tf
 
     problem = problems.fft()
@@ -79,6 +85,7 @@ def fft(job: Job) -> str:
 
 
 def linear_solve(job: Job) -> str:
+    """Solve a linear system."""
     import tensorflow as tf
 
     problem = problems.linear_solve()
@@ -105,7 +112,7 @@ def _run(job: Job, operation: Callable[..., Any], *inputs: List[Any]) -> List[An
 
     kind = "GPU" if job.device == "cuda" else "CPU"
     with tf.device(f"/{kind}:0"):
-        result = operation(*(tf.identity(tf.constant(each, tf.float32)) for each in inputs))
+        result = operation(*(tf.identity(tf.constant(values, tf.float32)) for values in inputs))
     if kind not in result.device:
         raise Failure("the work fell back to the CPU")
     return list(result.numpy().tolist())

@@ -12,12 +12,14 @@ from .steps import BENCHMARK, DEVICE, GPU, Failure, Job, Skip, Step
 
 
 def load(job: Job) -> str:
+    """Import the package, and return its version."""
     import torch
 
     return str(torch.__version__)
 
 
 def libraries(job: Job) -> str:
+    """Check that it is a CUDA build where one is wanted, and load cuSOLVER and cuDNN."""
     import torch
 
     if not torch.version.cuda:
@@ -38,6 +40,7 @@ def _cudnn_release(number: int) -> str:
 
 
 def nvrtc(job: Job) -> str:
+    """Compile a kernel with the NVRTC that torch uses."""
     import torch
 
     if not torch.version.cuda:
@@ -46,6 +49,7 @@ def nvrtc(job: Job) -> str:
 
 
 def device(job: Job) -> str:
+    """Check that values reach the device and come back, and return its name."""
     import torch
 
     problem = problems.polynomial()
@@ -55,6 +59,7 @@ def device(job: Job) -> str:
 
 
 def matmul(job: Job) -> str:
+    """Multiply two matrices."""
     problem = problems.matmul()
     a, b = (tensor(job, values) for values in problem.inputs)
     if job.device == "cuda":  # half precision takes other kernels, on the tensor cores
@@ -63,6 +68,7 @@ def matmul(job: Job) -> str:
 
 
 def convolution(job: Job) -> str:
+    """Convolve an image with some filters."""
     import torch
 
     problem = problems.convolution()
@@ -71,6 +77,7 @@ def convolution(job: Job) -> str:
 
 
 def fft(job: Job) -> str:
+    """Take a Fourier transform."""
     import torch
 
     problem = problems.fft()
@@ -81,6 +88,7 @@ def fft(job: Job) -> str:
 
 
 def sparse_product(job: Job) -> str:
+    """Multiply a sparse matrix by a dense one."""
     import torch
 
     problem = problems.sparse_product()
@@ -89,6 +97,7 @@ def sparse_product(job: Job) -> str:
 
 
 def linear_solve(job: Job) -> str:
+    """Solve a linear system."""
     import torch
 
     problem = problems.linear_solve()
@@ -100,6 +109,7 @@ def linear_solve(job: Job) -> str:
 
 
 def attention(job: Job) -> str:
+    """Compute attention in half precision."""
     import torch
 
     if not hasattr(torch.nn.functional, "scaled_dot_product_attention"):
@@ -111,6 +121,7 @@ def attention(job: Job) -> str:
 
 
 def int8_matmul(job: Job) -> str:
+    """Multiply two matrices of 8-bit integers."""
     import torch
 
     if not hasattr(torch, "_int_mm") or torch.cuda.get_device_capability(0) < (8, 0):
@@ -122,6 +133,7 @@ def int8_matmul(job: Job) -> str:
 
 
 def compiled_kernel(job: Job) -> str:
+    """Compile a kernel at run time, and run it."""
     if importlib.util.find_spec("torch.cuda.jiterator") is None:
         raise Skip("needs torch 1.12 or later")
     from torch.cuda.jiterator import _create_jit_fn
@@ -148,6 +160,7 @@ def numpy_round_trip(job: Job) -> str:
 
 
 def bandwidth(job: Job) -> str:
+    """Measure the memory bandwidth."""
     import torch
 
     def filled(count: int, value: float) -> Any:
@@ -160,6 +173,7 @@ def bandwidth(job: Job) -> str:
 
 
 def matmul_rates(job: Job) -> str:
+    """Measure matrix multiplication in each precision."""
     import torch
 
     types = {"fp64": "float64", "fp32": "float32", "fp16": "float16"}
@@ -177,12 +191,14 @@ def matmul_rates(job: Job) -> str:
 
 
 def tensor(job: Job, values: List[Any]) -> Any:
+    """Return values as an fp32 tensor on the job's device."""
     import torch
 
     return torch.tensor(values, dtype=torch.float32, device=job.device)
 
 
 def fetch(job: Job, result: Any) -> List[Any]:
+    """Return a tensor's values. Fails if it is not on the job's device."""
     if result.device.type != job.device:
         raise Failure(f"the work fell back to the {result.device.type}")
     return list(result.cpu().tolist())

@@ -4,6 +4,7 @@ from .steps import Job, Step
 
 
 def load(job: Job) -> str:
+    """Import the package, and return its version."""
     import torchaudio
 
     return str(torchaudio.__version__)

@@ -8,12 +8,14 @@ from .torch_probe import fetch, tensor
 
 
 def load(job: Job) -> str:
+    """Import the package, and return its version."""
     import triton
 
     return str(triton.__version__)
 
 
 def compiled_kernel(job: Job) -> str:
+    """Compile a kernel at run time, and run it."""
     if importlib.util.find_spec("torch") is None:
         raise Skip("needs torch")
     from .triton_kernel import polynomial
