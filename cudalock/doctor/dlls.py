@@ -19,8 +19,7 @@ from cudalock.diagnosis.libraries import LibraryKind, is_plug_in, kind_of_librar
 from cudalock.diagnosis.symbols import MissingSymbol, cause_of_symbol, other_release
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.libraries import diagnose_library
-from cudalock.doctor.remedies import known_about
-from cudalock.doctor.symptoms import Symptom, symptom_of
+from cudalock.doctor.symptoms import Symptom, known_about, symptom_of
 from cudalock.install.hooks.plans import hooked_folders
 from cudalock.install.prefix import Prefix
 from cudalock.installed.packages import TORCH_LIBRARY, InstalledPackage

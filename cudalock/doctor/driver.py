@@ -14,9 +14,8 @@ from cudalock.cuda.libraries import soname_version
 from cudalock.diagnosis.remedies import GET_DRIVER, Advice, Diagnosis, SetVariable
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.libraries import DRIVER
-from cudalock.doctor.remedies import unshadow
 from cudalock.doctor.replay import Replay
-from cudalock.doctor.symptoms import Symptom, symptom_of
+from cudalock.doctor.symptoms import Symptom, symptom_of, unshadow
 from cudalock.host.model import Host
 from cudalock.installed.environment import InstalledEnvironment
 from cudalock.system.driver import INSTALL_COMPUTE

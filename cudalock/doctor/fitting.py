@@ -15,9 +15,8 @@ from cudalock.cuda.evidence import UNKNOWN_STABLE_ABI, UNKNOWN_TORCH, Evidence
 from cudalock.diagnosis.commands import render
 from cudalock.diagnosis.remedies import Advice, Install, Relock, Remedy, for_this_torch
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.remedies import known_about, tools_of
 from cudalock.doctor.replay import Replay
-from cudalock.doctor.symptoms import Symptom
+from cudalock.doctor.symptoms import Symptom, known_about, tools_of
 from cudalock.installed.packages import InstalledPackage
 
 _MISFITS = ("gpu-too-new", "gpu-too-old", "driver-too-old", "ptx-too-new", "cpu-build")

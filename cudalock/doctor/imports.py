@@ -12,8 +12,7 @@ from cudalock.diagnosis.imports import cause_of_break, edits_for
 from cudalock.diagnosis.remedies import Advice, Diagnosis, KnownPackage
 from cudalock.doctor.environment import added_by_pth
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.remedies import known_package
-from cudalock.doctor.symptoms import Symptom, symptom_of
+from cudalock.doctor.symptoms import Symptom, known_package, symptom_of
 from cudalock.imports import table
 from cudalock.imports.code import Code, InstalledCode
 from cudalock.imports.project import ProjectUses, read_project

@@ -20,8 +20,7 @@ from cudalock.diagnosis.remedies import (
     Uninstall,
 )
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.remedies import known_package
-from cudalock.doctor.symptoms import Symptom, symptom_of
+from cudalock.doctor.symptoms import Symptom, known_package, symptom_of
 from cudalock.install.integrity import missing_locked_files
 from cudalock.install.prefix import Prefix
 from cudalock.installed.integrity import MissingFiles

@@ -17,14 +17,15 @@ from cudalock.diagnosis.libraries import (
 )
 from cudalock.diagnosis.remedies import Advice, Diagnosis, Reinstall, Relock, Remedy, SetVariable
 from cudalock.doctor.installation import Installation
-from cudalock.doctor.remedies import (
+from cudalock.doctor.replay import Load, Replay
+from cudalock.doctor.symptoms import (
+    Symptom,
     known_about,
     known_package,
     patched,
+    symptom_of,
     unshadow,
 )
-from cudalock.doctor.replay import Load, Replay
-from cudalock.doctor.symptoms import Symptom, symptom_of
 from cudalock.installed.packages import InstalledPackage
 
 DRIVER = "libcuda.so.1"

@@ -20,14 +20,15 @@ from cudalock.diagnosis.symbols import MissingSymbol, cause_of_symbol
 from cudalock.doctor.installation import Installation
 from cudalock.doctor.integrity import overwritten
 from cudalock.doctor.libraries import DRIVER, hiding
-from cudalock.doctor.remedies import (
+from cudalock.doctor.replay import Load, Replay
+from cudalock.doctor.symptoms import (
+    Symptom,
     known_about,
     known_package,
     patched,
+    symptom_of,
     unshadow,
 )
-from cudalock.doctor.replay import Load, Replay
-from cudalock.doctor.symptoms import Symptom, symptom_of
 from cudalock.installed.packages import InstalledPackage
 
 _MODULE = re.compile(r"\.(cpython-[\w-]+|abi3)\.so$|/lib\w+_python\.so[.0-9]*$")
