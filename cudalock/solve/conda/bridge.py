@@ -14,7 +14,10 @@ from cudalock.solve.supplied import Supplied, floor_of, lacks_cuda, public
 
 
 def absent_companions(layer: CondaLayer) -> list[str]:
-    """Their wheels are built for PyPI's torch, so beside conda's they are asked of conda first."""
+    """Return the companions of conda's torch that the layer lacks.
+
+    Their wheels are built for PyPI's torch, so they are asked of conda first.
+    """
     return [name for name in companions_of(layer.records) if name not in layer.records]
 
 
@@ -42,7 +45,7 @@ def needed_versions(needs: Sequence[Need], supplied: Supplied, layer: CondaLayer
 
 
 def missing_libraries(needs: Sequence[Need], supplied: Supplied, layer: CondaLayer) -> list[str]:
-    """Where conda has begun a CUDA stack, it is asked for the rest of it too."""
+    """Return specs for the CUDA libraries that wheels need, if conda has begun a CUDA stack."""
     if not (supplied.libraries and supplied.cuda):
         return []
     specs = set()
@@ -57,5 +60,6 @@ def missing_libraries(needs: Sequence[Need], supplied: Supplied, layer: CondaLay
         # A runtime that is only loaded by name is wanted for its headers, which conda keeps apart.
         if need.demand and library.name == "cudart" and is_split(layer.major):
             headers = conda_row(name).headers
-            specs |= {headers} if headers and headers not in layer.records else set()
+            if headers and headers not in layer.records:
+                specs.add(headers)
     return sorted(specs)

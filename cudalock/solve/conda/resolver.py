@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from packaging.specifiers import SpecifierSet
@@ -50,7 +51,10 @@ _ANY_DRIVER = "99"
 
 @dataclass(frozen=True, kw_only=True)
 class CondaProblem:
-    """Under PREFER, the GPU's limits are lifted; under OFF, CPU builds are allowed as well."""
+    """What is asked of the conda layer.
+
+    Under PREFER, the GPU's limits are lifted; under OFF, CPU builds are allowed as well.
+    """
 
     base: Problem
     specs: tuple[CondaSpec, ...]
@@ -66,6 +70,7 @@ class CondaProblem:
 
     @property
     def target(self) -> Target:
+        """The machine that the layer is for."""
         return self.base.target
 
     @cached_property
@@ -77,31 +82,41 @@ class CondaProblem:
     @cached_property
     def cpu_groups(self) -> set[str]:
         """The families whose CPU builds may be used."""
-        names = conda_table().cpu_names
-        groups = {names[spec.name] for spec in self.specs if spec.name in names}
-        for_cuda = [
-            s for s in self.specs if re.search("cuda|gpu", s.build) or s.name.endswith("-gpu")
-        ]
-        asked_for = [*(s.name.removesuffix("-gpu") for s in for_cuda), *self.need_cuda]
-        usual = {
-            row.cpu_group for row in conda_table().family if row.cpu_group and row.cpu_is_usual
-        }
-        groups |= usual - {conda_row(name).cpu_group for name in asked_for}
+        table = conda_table()
+        groups = {row.cpu_group for row in table.family if row.cpu_group and row.cpu_is_usual}
+        for_cuda = list(self.need_cuda)
         for spec in self.specs:
+            if re.search("cuda|gpu", spec.build) or spec.name.endswith("-gpu"):
+                for_cuda.append(spec.name.removesuffix("-gpu"))
+        groups -= {conda_row(name).cpu_group for name in for_cuda}
+        for spec in self.specs:
+            if spec.name in table.cpu_names:
+                groups.add(table.cpu_names[spec.name])
             if "cpu" in spec.build or spec.build.startswith(("mkl_", "eigen_")):
                 groups.add(conda_row(spec.name).cpu_group or spec.name.partition("-")[0])
         return groups
 
 
+class BoundReason(NamedTuple):
+    """The package that has an undeclared requirement, and the code of the finding for it."""
+
+    record: Record
+    code: str
+
+
 @dataclass(frozen=True, slots=True)
 class CondaFailure:
+    """Why one attempt found no layer."""
+
     text: str
     """py-rattler's own account."""
-    bounds: Mapping[str, tuple[Record, str]]
-    """Undeclared requirements that were added, each with its package and its finding's code."""
+    bounds: Mapping[str, BoundReason]
+    """Undeclared requirements that were added."""
 
 
 class CondaResolver:
+    """Solves with py-rattler on some channels, leaving out the builds that do not fit."""
+
     def __init__(
         self, channels: Channels, evidence: CondaEvidence, notes: Sequence[Finding]
     ) -> None:
@@ -114,9 +129,12 @@ class CondaResolver:
 
     def state(self, problem: Problem, combination: Combination) -> CondaProblem:
         """The conda layer's part of a problem."""
-        platform, channels = problem.target.platform, self.channels
+        platform = problem.target.platform
+        channels = self.channels
         specs = tuple(
-            s for s in problem.request.conda if s.platforms is None or platform in s.platforms
+            spec
+            for spec in problem.request.conda
+            if spec.platforms is None or platform in spec.platforms
         )
         channels.load(["python", "pip", *(spec.name for spec in specs)])
         return CondaProblem(
@@ -134,11 +152,9 @@ class CondaResolver:
         for earlier, layer in self._without_cuda:
             if earlier.base is asked.base and earlier.python == asked.python:
                 return layer
-        majors: list[int | None] = [major]
-        if not asked.target.gpus:
-            majors = [None, major] if _has_toolkit(asked) else [None]
-        for each in majors:
-            if isinstance(outcome := self.attempt(asked, each), CondaLayer):
+        majors: list[int | None] = [major] if asked.target.gpus else _without_gpu(asked, [major])
+        for tried in majors:
+            if isinstance(outcome := self.attempt(asked, tried), CondaLayer):
                 if outcome.cuda is None:
                     self._without_cuda.append((asked, outcome))
                 return self._within_the_driver(asked, outcome)
@@ -155,7 +171,9 @@ class CondaResolver:
 
     def newer_versions(self, spec: CondaSpec, chosen: Record) -> list[str]:
         """Those that a spec allows and that were passed over, newest first."""
-        versions = list(dict.fromkeys(each for each, _ in self.channels.matching(spec.match_spec)))
+        versions = list(
+            dict.fromkeys(version for version, _ in self.channels.matching(spec.match_spec))
+        )
         return versions[: versions.index(chosen.version)] if chosen.version in versions else []
 
     def attempt(
@@ -165,8 +183,11 @@ class CondaResolver:
 
         Most misfits are known from their records alone, so one round is the rule.
         """
-        bounds: dict[str, tuple[Record, str]] = {}
+        bounds: dict[str, BoundReason] = {}
         specs = [f"python {asked.python}", *_specs(asked, major), *asked.added]
+        only_from = {
+            spec.name: redact(spec.channel, values=False) for spec in asked.specs if spec.channel
+        }
         for _ in range(_MOST_ROUNDS):
             self.channels.load(spec_name(spec) for spec in [*specs, *bounds])
             known = [*self.channels.watched, *self._rejected_records]
@@ -175,9 +196,7 @@ class CondaResolver:
                 virtual=_virtual_packages(asked),
                 constraints=[*asked.constraints, *_line_constraints(asked, major, cap)],
                 left_out=[record for record in known if self.rejection(record, asked, major)],
-                only_from={
-                    s.name: redact(s.channel, values=False) for s in asked.specs if s.channel
-                },
+                only_from=only_from,
                 locked=asked.pins,
             )
             if isinstance(records, str):
@@ -186,8 +205,10 @@ class CondaResolver:
                 builds = {build.name: build for build in pool.map(self.evidence.of, records)}
             rejected = [record for record in records if self.rejection(record, asked, major)]
             self._rejected_records.update(dict.fromkeys(rejected))
-            unmet = dict(_unmet_bounds(records, asked)) if not rejected else {}
-            if not rejected and unmet.keys() <= bounds.keys():
+            if rejected:
+                continue
+            unmet = dict(_unmet_bounds(records, asked))
+            if unmet.keys() <= bounds.keys():
                 return self._layer(asked, major, records, builds)
             bounds |= unmet
         message = f"gave up after {_MOST_ROUNDS} conda solves; a solution may still exist"
@@ -195,25 +216,25 @@ class CondaResolver:
 
     def rejection(self, record: Record, asked: CondaProblem, major: int | None) -> Finding | None:
         """Why a record may not be used, as far as is known."""
-        build, base = self.evidence.so_far(record), asked.base
-        if (
-            build.kind == "plain"
-            or not base.rules.strictness
-            or base.rules.trusted & {build.name, *build.pypi_names}
-        ):
+        build = self.evidence.so_far(record)
+        rules = asked.base.rules
+        is_trusted = rules.trusted & {build.name, *build.pypi_names}
+        if build.kind == "plain" or not rules.strictness or is_trusted:
             return None
         group = conda_row(build.name).cpu_group
         if build.kind == "cpu":
-            return None if group in asked.cpu_groups else self._misfit(build, base.target)
-        if base.rules.strictness == Strictness.STRICT and (
-            misfit := self._misfit(build, base.target)
-        ):
+            return None if group in asked.cpu_groups else self._misfit(build, asked.target)
+        is_strict = rules.strictness == Strictness.STRICT
+        if is_strict and (misfit := self._misfit(build, asked.target)):
             return misfit
-        if major is None:
-            is_asked = any(s.build and conda_row(s.name).cpu_group == group for s in asked.specs)
-            unwanted = group and not is_asked and base.rules.strictness == Strictness.STRICT
-            return Finding("no-gpu", "error", f"{build} is built for a GPU") if unwanted else None
-        return None if build.name in asked.strays else line_mismatch(build, major)
+        if major is not None:
+            return None if build.name in asked.strays else line_mismatch(build, major)
+        is_asked = any(
+            spec.build and conda_row(spec.name).cpu_group == group for spec in asked.specs
+        )
+        if is_strict and group and not is_asked:
+            return Finding("no-gpu", "error", f"{build} is built for a GPU")
+        return None
 
     def _layer(
         self,
@@ -237,9 +258,12 @@ class CondaResolver:
 
     def _within_the_driver(self, asked: CondaProblem, layer: CondaLayer) -> CondaLayer:
         """Prefer a toolkit that the driver fully supports, where that holds nothing back."""
-        driver, cuda = asked.target.driver, layer.cuda
+        driver = asked.target.driver
+        cuda = layer.cuda
         toolkit = (layer.records[name] for name in cuda_markers() if name in layer.records)
-        if not (driver and cuda) or any(asked.pins.get(r.name) == r.filename for r in toolkit):
+        if not (driver and cuda) or any(
+            asked.pins.get(record.name) == record.filename for record in toolkit
+        ):
             return layer
         if cuda.major != driver.cuda.major or cuda.earliest <= driver.cuda.earliest:
             return layer
@@ -247,12 +271,16 @@ class CondaResolver:
         if not isinstance(capped, CondaLayer):
             return layer
 
-        def leading(each: CondaLayer) -> set[str]:
+        def leading(tried: CondaLayer) -> set[str]:
             """The requested packages, the frameworks, and which of their pins are kept."""
-            names = {name for name in each.newer if not is_plumbing(name)}
-            names |= {name for name in each.records if conda_row(name).cpu_group}
-            records = [each.records[name] for name in names]
-            kept = {r.filename for r in records if asked.pins.get(r.name) == r.filename}
+            names = {name for name in tried.newer if not is_plumbing(name)}
+            names |= {name for name in tried.records if conda_row(name).cpu_group}
+            records = [tried.records[name] for name in names]
+            kept = {
+                record.filename
+                for record in records
+                if asked.pins.get(record.name) == record.filename
+            }
             return kept | set(map(str, records))
 
         return capped if leading(capped) >= leading(layer) else layer
@@ -264,7 +292,11 @@ class CondaResolver:
         series = "py{}{}".format(*problem.target.python.series)
         for spec in specs:
             if bounds := problem.preferences.preferred.get(spec.name):
-                urls = [url for v, url in self.channels.matching(spec.name) if allows(bounds, v)]
+                urls = [
+                    url
+                    for version, url in self.channels.matching(spec.name)
+                    if allows(bounds, version)
+                ]
                 if best := min(urls, key=lambda url: series not in url, default=None):
                     yield spec.name, unquote(best).rpartition("/")[2]
 
@@ -279,22 +311,25 @@ def majors_to_explain(asked: CondaProblem) -> list[int | None]:
     """Every major, usable or not, with the usable ones first. A refusal looks at them all."""
     every = sorted({row.cuda.major for row in toolkits()}, reverse=True)
     if not asked.target.gpus:
-        return [None, *every] if _has_toolkit(asked) else [None]
+        return _without_gpu(asked, every)
     usable = {row.cuda.major for row in toolkits() if is_usable(row.cuda, asked.target)}
     if asked.base.rules.strictness == Strictness.STRICT:
         return [major for major in every if major in usable]
     return [*sorted(every, key=lambda major: major not in usable)]
 
 
-def _has_toolkit(asked: CondaProblem) -> bool:
-    return any(spec.name == "cudatoolkit" for spec in asked.specs)
+def _without_gpu(asked: CondaProblem, majors: Sequence[int]) -> list[int | None]:
+    """Return the lines for a CPU target: none, and then these if it asks for the toolkit."""
+    if any(spec.name == "cudatoolkit" for spec in asked.specs):
+        return [None, *majors]
+    return [None]
 
 
 def _pythons(problem: Problem, combination: Combination) -> str:
     """The combination's Python in conda's syntax, within the request's bounds."""
     clauses = problem.request.options.python or ()
     bounds = [re.sub(r"^==(?=.*\*)", "", str(clause)) for clause in clauses]
-    bounds = [re.sub(r"^<=([0-9]+\.[0-9]+)$", r"<\1.99", each) for each in sorted(bounds)]
+    bounds = [re.sub(r"^<=([0-9]+\.[0-9]+)$", r"<\1.99", bound) for bound in sorted(bounds)]
     if combination.conda_picks_python:
         return ",".join([ANY_PYTHON, *bounds])
     if combination.python.patch is None:
@@ -308,7 +343,9 @@ def _specs(asked: CondaProblem, major: int | None) -> Iterator[str]:
         if spec.name == "cudatoolkit" and major and is_split(major) and not spec.build:
             release = re.sub(r"([0-9]+\.[0-9]+)\.[0-9]+", r"\1", spec.version)
             yield replace(spec, name="cuda-version", version=release).match_spec
-            yield from filter(None, (package_of(each, major) for each in runtime_components()))
+            yield from filter(
+                None, (package_of(library, major) for library in runtime_components())
+            )
             for user in asked.specs:
                 yield from conda_table().toolkit_parts.get(user.name, ())
         else:
@@ -326,39 +363,41 @@ def _line_constraints(asked: CondaProblem, major: int | None, cap: CudaVersion |
 
 
 def _virtual_packages(asked: CondaProblem) -> list[VirtualPackage]:
-    target, strict = asked.target, asked.base.rules.strictness == Strictness.STRICT
+    target = asked.target
+    strict = asked.base.rules.strictness == Strictness.STRICT
     found = system_packages(target.platform, target.glibc)
     if target.driver:
         lowest = min(gpu.capability for gpu in target.gpus)
-        found += [("__cuda_arch", str(lowest), "0")]
-    if target.driver or not strict:
-        found += [
-            ("__cuda", str(target.driver.cuda) if target.driver and strict else _ANY_DRIVER, "0")
-        ]
+        found.append(("__cuda_arch", str(lowest), "0"))
+    if not strict:
+        found.append(("__cuda", _ANY_DRIVER, "0"))
+    elif target.driver:
+        found.append(("__cuda", str(target.driver.cuda), "0"))
     return found
 
 
-def _unmet_bounds(
-    records: list[Record], asked: CondaProblem
-) -> Iterator[tuple[str, tuple[Record, str]]]:
+def _unmet_bounds(records: list[Record], asked: CondaProblem) -> Iterator[tuple[str, BoundReason]]:
     versions = {record.name: record.version for record in records}
     for record in records:
         if record.name in asked.base.rules.trusted:
             continue
-        driver, toolkit = asked.target.driver, versions.get("cuda-version")
+        driver = asked.target.driver
+        toolkit = versions.get("cuda-version")
         if conda_row(record.name).makes_ptx and driver and toolkit:
             limit = f"<{driver.cuda.major}.{driver.cuda.earliest[1] + 1}"
             if not allows(SpecifierSet(limit), toolkit):
-                yield f"cuda-version {limit}", (record, "ptx-too-new")
+                yield f"cuda-version {limit}", BoundReason(record, "ptx-too-new")
         for needed, code in conda_bounds(record.name, record.version, record.build):
             if needed.name in versions and not allows(needed.specifier, versions[needed.name]):
-                yield f"{needed.name} {needed.specifier}".strip(), (record, code)
+                yield f"{needed.name} {needed.specifier}".strip(), BoundReason(record, code)
 
 
 @contextlib.contextmanager
 def open_channels(problem: Problem, network: Network) -> Iterator[tuple[Channels, list[Finding]]]:
     """The channels, and a note if one had to be added for Python."""
-    request, default, notes = problem.request, default_channel(), []
+    request = problem.request
+    default = default_channel()
+    notes = []
     with Rattler(network) as rattler:
         channels = Channels(rattler, problem.target.platform, request.options.exclude_newer)
         listed = channel_names(request, rattler.settings)

@@ -1,4 +1,4 @@
-"""Explaining why no conda layer solves."""
+"""Explain why no conda layer solves, and why its packages are not the newest."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cudalock.core.findings import Finding
+from cudalock.core.wording import listing
 from cudalock.cuda.conda import conda_name, conda_row, conda_table, cuda_markers, is_plumbing
 from cudalock.cuda.constraints import cuda_line
 from cudalock.cuda.values import Glibc
@@ -30,7 +31,7 @@ _ANY_GLIBC = Glibc(2, 99)
 
 
 def diagnose_conda(resolver: CondaResolver, failure: Failure) -> Diagnosis:
-    """Lift one limit after another. The first solution then shows what stood in the way."""
+    """Find what stands in a layer's way, by lifting one limit after another until it solves."""
     asked = resolver.state(failure.problem.without_pins(), failure.combination)
     if unmatched := _unmatched(resolver, asked):
         return unmatched
@@ -58,33 +59,36 @@ def _each_layer(resolver: CondaResolver, asked: CondaProblem) -> Iterator[CondaL
 
 
 def _unmatched(resolver: CondaResolver, asked: CondaProblem) -> Diagnosis | None:
-    channels = ", ".join(resolver.channels.names)
-    specs = [CondaSpec("python", asked.python), *asked.specs]
-    missing = [
-        s
-        for s in specs
-        if s.name != "cudatoolkit" or s.build or re.match(r"=*(9|1[01])\b", s.version)
-    ]
-    missing = [spec for spec in missing if not spec.name.startswith("__")]  # the target's own
-    resolver.channels.load(spec.name for spec in missing)
-    missing = [spec for spec in missing if not resolver.channels.matching(spec.match_spec)]
+    """Explain the specs that no record matches, if there are any."""
+    channels = resolver.channels
+    specs = list(filter(_needs_a_record, [CondaSpec("python", asked.python), *asked.specs]))
+    channels.load(spec.name for spec in specs)
+    missing = [spec for spec in specs if not channels.matching(spec.match_spec)]
     if not missing:
         return None
-    spec = missing[0]
-    versions = list(dict.fromkeys(version for version, _ in resolver.channels.matching(spec.name)))
+    spec, *others = missing
+    where = ", ".join(channels.names)
+    versions = list(dict.fromkeys(version for version, _ in channels.matching(spec.name)))
+    fix = ""
     if not versions:
-        headline = f"there is no package {spec.name} for {asked.target.platform} in {channels}"
-    elif spec.build and resolver.channels.matching(replace(spec, build="").match_spec):
-        headline = f"no build in {channels} matches {spec}; that version has other builds"
+        headline = f"there is no package {spec.name} for {asked.target.platform} in {where}"
+        fix = _where_else(spec.name)
+    elif spec.build and channels.matching(replace(spec, build="").match_spec):
+        headline = f"no build in {where} matches {spec}; that version has other builds"
     else:
         span = f"{versions[-1]} to {versions[0]}" if len(versions) > 1 else versions[0]
-        headline = f"no release in {channels} matches {spec}; there are {span}"
+        headline = f"no release in {where} matches {spec}; there are {span}"
     lines = [headline, *_asks([spec])]
-    if others := [str(each) for each in missing[1:]]:
-        more = f" and {len(others) - 4} more" if len(others) > 4 else ""
-        lines.append(f"nor is there {', '.join(others[:4])}{more}")
-    fix = "" if versions else _where_else(spec.name)
+    if others:
+        lines.append(f"nor is there {listing(list(map(str, others)), 4)}")
     return Diagnosis(Finding("unresolvable-spec", "error", "\n".join(lines), fix), tuple(missing))
+
+
+def _needs_a_record(spec: CondaSpec) -> bool:
+    """Tell whether a spec is neither a virtual package nor a cudatoolkit that may come in parts."""
+    if spec.name == "cudatoolkit":
+        return bool(spec.build or re.match(r"=*(9|1[01])\b", spec.version))
+    return not spec.name.startswith("__")
 
 
 def _where_else(name: str) -> str:
@@ -101,51 +105,67 @@ def _asks(specs: Sequence[CondaSpec]) -> list[str]:
 
 
 def _misfit(resolver: CondaResolver, layer: CondaLayer, strict: CondaProblem) -> Diagnosis | None:
-    found = []
-    for name, record in layer.records.items():
-        if finding := resolver.rejection(record, strict, layer.major):
-            found.append((_chain(layer, strict.specs, name), name, finding))
-    if not found:
+    """Explain the most telling record of a layer that the strict rules would reject."""
+    rejected = {
+        name: finding
+        for name, record in layer.records.items()
+        if (finding := resolver.rejection(record, strict, layer.major))
+    }
+    if not rejected:
         return None
+    chains = {name: _chain(layer, strict.specs, name) for name in rejected}
     # A framework says more than a toolkit's part, and a requested package more than either.
-    (spec, steps), name, finding = min(
-        found, key=lambda row: (len(row[0][1]), not conda_row(row[1]).cpu_group)
-    )
+    name = min(rejected, key=lambda name: (len(chains[name].steps), not conda_row(name).cpu_group))
+    finding = rejected[name]
+    chain = chains[name]
     headline, _, evidence = finding.message.partition("\n")
+    pinned = [spec for spec in strict.specs if spec.name in cuda_markers()]
     if finding.code == "cpu-build":
-        series, channels = "{}.{}".format(*layer.python.series), ", ".join(resolver.channels.names)
+        channels = ", ".join(resolver.channels.names)
         headline = f"only CPU builds of {name} in {channels} satisfy the request"
-        evidence = f"the nearest is {layer.records[name].filename}, for Python {series}"
-    pinned = [s for s in strict.specs if s != spec and s.name in cuda_markers()]
-    if finding.code == "cpu-build":  # often another package has only builds for the CPU's torch
-        lifted = _lifted(strict, Strictness.PREFER)
-        fewest = _fewest(resolver, lifted)[:_MOST_LINES]
+        evidence = f"the nearest is {layer.records[name].filename}, for Python {_series(layer)}"
+        # Often another package has only builds for the CPU's torch.
+        fewest = _fewest(resolver, _lifted(strict, Strictness.PREFER))[:_MOST_LINES]
         pinned += fewest
         if len(fewest) > 1:
-            names = " and ".join(each.name for each in fewest)
+            names = " and ".join(spec.name for spec in fewest)
             headline = f"only CPU builds of {names} in {channels} go together"
-    culprits = tuple(dict.fromkeys([*filter(None, [spec]), *pinned]))
-    lines = [headline, *_asks(culprits), *steps[:_MOST_LINES], *filter(None, [evidence])]
+    culprits = tuple(dict.fromkeys([*chain.start, *pinned]))
+    lines = [headline, *_asks(culprits), *chain.steps[:_MOST_LINES]]
+    if evidence:
+        lines.append(evidence)
     return Diagnosis(replace(finding, message="\n".join(lines), fix=""), culprits)
 
 
-def _chain(
-    layer: CondaLayer, asked: Sequence[CondaSpec], name: str
-) -> tuple[CondaSpec | None, list[str]]:
-    """The requested package that leads to this one by the fewest steps, and the steps."""
-    specs = [spec for spec in asked if spec.name in layer.records]
-    queue = deque((spec, spec.name, list[str]()) for spec in specs)
-    seen = {spec.name for spec in specs}
+def _series(layer: CondaLayer) -> str:
+    return f"{layer.python.major}.{layer.python.minor}"
+
+
+class _Chain(NamedTuple):
+    """How the input leads to a package."""
+
+    start: tuple[CondaSpec, ...]
+    """The requested package at which it starts, if there is one."""
+    steps: tuple[str, ...] = ()
+
+
+def _chain(layer: CondaLayer, asked: Sequence[CondaSpec], name: str) -> _Chain:
+    """Return the shortest chain from a requested package to this one."""
+    queue = deque((spec.name, _Chain((spec,))) for spec in asked if spec.name in layer.records)
+    seen = {spec.name for spec in asked}
     while queue:
-        spec, current, steps = queue.popleft()
+        current, chain = queue.popleft()
         if current == name:
-            return spec, steps
+            return chain
         record = layer.records[current]
         for needed in record.depends:
             if (child := spec_name(needed)) in layer.records and child not in seen:
                 seen.add(child)
-                queue.append((spec, child, [*steps, f"{record} needs {needed}"]))
-    return next((s for s in asked if s.name == "cudatoolkit"), None), []
+                queue.append(
+                    (child, _Chain(chain.start, (*chain.steps, f"{record} needs {needed}")))
+                )
+    toolkits = tuple(spec for spec in asked if spec.name == "cudatoolkit")
+    return _Chain(toolkits[:1])
 
 
 def _glibc(layer: CondaLayer, asked: CondaProblem) -> Diagnosis:
@@ -156,9 +176,8 @@ def _glibc(layer: CondaLayer, asked: CondaProblem) -> Diagnosis:
         if (match := re.match(r"__glibc >=(2\.[0-9]+)", needed))
     ]
     glibc, name = max(needs, default=(asked.target.glibc, "python"))
-    spec, steps = _chain(layer, asked.specs, name)
+    culprits, steps = _chain(layer, asked.specs, name)
     headline = f"{layer.records[name]} needs glibc {glibc}, not {asked.target.glibc}"
-    culprits = tuple(filter(None, [spec]))
     message = "\n".join([headline, *_asks(culprits), *steps[:_MOST_LINES]])
     return Diagnosis(Finding("system-abi", "error", message), culprits, glibc=glibc)
 
@@ -166,13 +185,15 @@ def _glibc(layer: CondaLayer, asked: CondaProblem) -> Diagnosis:
 def _failure(
     resolver: CondaResolver, asked: CondaProblem, specs: Sequence[CondaSpec]
 ) -> CondaFailure | None:
-    part, failures = replace(asked, specs=tuple(specs)), []
+    part = replace(asked, specs=tuple(specs))
+    failures = []
     split = any(spec.name == "cudatoolkit" for spec in specs)
-    for major in majors_to_explain(part) if split else [None]:
+    majors = majors_to_explain(part) if split else [None]
+    for major in majors:
         if isinstance(outcome := resolver.attempt(part, major), CondaLayer):
             return None
         failures.append(outcome)
-    return max(failures, key=lambda each: "cuda-version" not in each.text)
+    return max(failures, key=lambda failure: "cuda-version" not in failure.text)
 
 
 def _fewest(resolver: CondaResolver, asked: CondaProblem) -> list[CondaSpec]:
@@ -183,7 +204,8 @@ def _fewest(resolver: CondaResolver, asked: CondaProblem) -> list[CondaSpec]:
             return []
         if len(rest) == 1:
             return rest
-        first, second = rest[: len(rest) // 2], rest[len(rest) // 2 :]
+        first = rest[: len(rest) // 2]
+        second = rest[len(rest) // 2 :]
         kept = needed(given + first, second)
         return needed(given + kept, first) + kept
 
@@ -199,12 +221,15 @@ def _conflict(resolver: CondaResolver, asked: CondaProblem) -> Diagnosis:
     names = [str(spec) for spec in culprits[:4]]
     if with_python:
         names.append(f"Python {asked.python}")
-    code, headline = "unresolvable-spec", f"{' and '.join(names)} cannot be installed"
-    lines = [headline + (" together" if len(names) > 1 else ""), *_asks(culprits)[:4]]
+    code = "unresolvable-spec"
+    headline = f"{' and '.join(names)} cannot be installed"
+    if len(names) > 1:
+        headline += " together"
+    lines = [headline, *_asks(culprits)[:4]]
     if cause:
-        for bound, (record, bound_code) in cause.bounds.items():
-            code = bound_code
-            lines.append(f"{record} needs {bound}, although it does not say so")
+        for bound, reason in cause.bounds.items():
+            code = reason.code
+            lines.append(f"{reason.record} needs {bound}, although it does not say so")
     if cause and not cause.bounds:
         lines += _gist(cause.text)
     return Diagnosis(Finding(code, "error", "\n".join(lines)), tuple(culprits))
@@ -220,7 +245,9 @@ def _gist(text: str) -> list[str]:
     return [line[:160].rstrip(":") for line in dict.fromkeys(ends or lines[-2:])][:3]
 
 
-class HeldBack(NamedTuple):
+class HeldBackRecord(NamedTuple):
+    """A conda package that is not the newest."""
+
     name: str
     reason: str
     newest: str = ""
@@ -229,24 +256,24 @@ class HeldBack(NamedTuple):
 
 def held_back_in_conda(
     resolver: CondaResolver, asked: CondaProblem, layer: CondaLayer
-) -> Iterator[HeldBack]:
+) -> Iterator[HeldBackRecord]:
+    """Yield the packages of a layer that have newer releases, each with the reason."""
     specs = {spec.name: spec for spec in asked.specs}
     for name, record in layer.records.items():
         spec = specs.get(name)
         newer = resolver.newer_versions(spec or CondaSpec(name), record)
         if not newer:
             if spec and resolver.newer_versions(CondaSpec(name), record):
-                yield HeldBack(
-                    name, f"{spec.origin if spec.implied else 'the input'} asks for {spec}"
-                )
+                who = spec.origin if spec.implied else "the input"
+                yield HeldBackRecord(name, f"{who} asks for {spec}")
         elif asked.pins.get(name) == record.filename:
-            yield HeldBack(name, "an earlier solve pinned it")
+            yield HeldBackRecord(name, "an earlier solve pinned it")
         else:
             reason, by_gpu = _why_not(resolver, asked, layer, record, newer)
             row = conda_row(name)
             is_prominent = spec or name == "pytorch" or (by_gpu and row.sass)
             is_news = is_prominent and not (is_plumbing(name) or (spec and spec.implied))
-            yield HeldBack(name, reason, newer[0] if is_news else "")
+            yield HeldBackRecord(name, reason, newer[0] if is_news else "")
 
 
 def _why_not(
@@ -256,38 +283,44 @@ def _why_not(
     record: Record,
     newer: list[str],
 ) -> tuple[str, bool]:
-    """The reason, and whether it is the GPU's."""
-    url = resolver.channels.matching(f"{record.name} =={newer[-1]}")[0][1]
+    """Return why no newer release was taken, and whether that is because of the GPU."""
+    _, url = resolver.channels.matching(f"{record.name} =={newer[-1]}")[0]
     if resolver.channels.comes_before(record.url, url):
         return f"{record.name} {newer[-1]} is in a channel of lower priority", False
-    # tensorflow and jax only wrap the package that has the kernels.
-    wrapped = [layer.records[n] for n in record.needed_names if conda_row(n).cpu_group]
-    wrapped = [each for each in wrapped if each.version == record.version]
-    record = wrapped[0] if wrapped and not conda_row(record.name).cpu_group else record
-    series = "{}.{}".format(*layer.python.series)
+    name = _with_the_kernels(layer, record).name
+    series = _series(layer)
     for_python = re.compile(rf"python(_abi)? (>=)?{re.escape(series)}\b")
     rivals = [
-        each
-        for each in resolver.channels.watched
-        if each.name == record.name
-        and each.version in newer
-        and ("python" not in each.needed_names or any(map(for_python.match, each.depends)))
+        rival
+        for rival in resolver.channels.watched
+        if rival.name == name
+        and rival.version in newer
+        and ("python" not in rival.needed_names or any(map(for_python.match, rival.depends)))
     ]
-    reasons = [resolver.rejection(each, asked, layer.major) for each in rivals]
-    if rivals and all(reason and reason.code == "cpu-build" for reason in reasons):
+    unexplained = f"newer builds do not go with Python {series}, this CUDA or the other packages"
+    misfits = {}
+    for rival in rivals:
+        reason = resolver.rejection(rival, asked, layer.major)
+        if reason is None:
+            return unexplained, False
+        if reason.code != "cpu-build":
+            misfits[rival] = reason
+    if not rivals:
+        return unexplained, False
+    if not misfits:
         return f"for Python {series}, the newer releases have only CPU builds here", False
-    on_gpu = [
-        (r, why)
-        for r, why in zip(rivals, reasons, strict=True)
-        if not why or why.code != "cpu-build"
-    ]
     # The next release on this line says most; failing that, the next on another.
-    ranked = [
-        (cuda_line(resolver.evidence.so_far(each)) == layer.major, newer.index(each.version), why)
-        for each, why in on_gpu
-        if why
+    on_line = [
+        rival for rival in misfits if cuda_line(resolver.evidence.so_far(rival)) == layer.major
     ]
-    if ranked and len(ranked) == len(on_gpu):
-        on_this_line, _, why = max(ranked, key=lambda row: row[:2])
-        return why.headline, on_this_line
-    return f"newer builds do not go with Python {series}, this CUDA or the other packages", False
+    nearest = max(on_line or misfits, key=lambda rival: newer.index(rival.version))
+    return misfits[nearest].headline, bool(on_line)
+
+
+def _with_the_kernels(layer: CondaLayer, record: Record) -> Record:
+    """Return the package that a mere wrapper, such as tensorflow or jax, has its kernels from."""
+    if not conda_row(record.name).cpu_group:
+        for name in record.needed_names:
+            if conda_row(name).cpu_group and layer.records[name].version == record.version:
+                return layer.records[name]
+    return record

@@ -24,30 +24,38 @@ _FIRST_WITH_TWINS = (11, 1)
 
 
 def cpu_wheels(session: Session, solution: Solution) -> Iterator[Finding]:
-    candidates, rules = session.candidates_of(solution), solution.problem.rules
+    """Yield a finding for each plain wheel whose GPU code is in another file or package."""
+    candidates = session.candidates_of(solution)
+    rules = solution.problem.rules
     asked = {need.name for need in solution.roots if need.wanted and not need.wanted.implied}
     for name, choice in sorted(solution.choices.items()):
         if choice.origin or choice.evidence.kind != "plain" or name in rules.trusted | rules.on_cpu:
             continue
-        release = next(r for r in candidates.releases.of(name) if r.version == choice.version)
+        release = next(
+            listed for listed in candidates.releases.of(name) if listed.version == choice.version
+        )
         best = release.files[0] if release.files else None
         if best and best.file != choice.file and (misfit := candidates.misfits.of(best)):
             message = f"no GPU code of {choice}: its plain wheel is taken\n{misfit.headline}"
             yield Finding("feature-lost", "note", message)
         elif name not in asked or not solution.target.gpus:
             continue
-        elif labels := [each for each in release.labels if each.startswith(("cu", "nvidia"))]:
+        elif labels := [label for label in release.labels if label.startswith(("cu", "nvidia"))]:
             message = f"{choice} has GPU code only in its wheel variants: {', '.join(labels)}"
             yield Finding("cpu-build", "warning", f"{message}\ninstallers do not take those yet")
         elif twin := _gpu_twin(candidates, solution, choice):
-            message = f"{choice} has no GPU code; its makers publish that as {twin}"
-            fix = f"ask for {twin}, or add --trust {name} if the CPU will do"
-            if (cuda := cuda_of_name(twin, choice.release)) and not is_usable(
-                cuda, solution.target
-            ):
-                message += f"\nthis machine cannot use its CUDA {cuda}"
-                fix = f"add --trust {name} if the CPU will do"
-            yield Finding("cpu-build", "warning", message, fix)
+            yield _offer_of_twin(solution, choice, twin)
+
+
+def _offer_of_twin(solution: Solution, choice: Choice, twin: str) -> Finding:
+    message = f"{choice} has no GPU code; its makers publish that as {twin}"
+    fix = f"add --trust {choice.name} if the CPU will do"
+    cuda = cuda_of_name(twin, choice.release)
+    if cuda and not is_usable(cuda, solution.target):
+        message += f"\nthis machine cannot use its CUDA {cuda}"
+    else:
+        fix = f"ask for {twin}, or {fix}"
+    return Finding("cpu-build", "warning", message, fix)
 
 
 def _gpu_twin(candidates: Candidates, solution: Solution, choice: Choice) -> str | None:
@@ -56,11 +64,13 @@ def _gpu_twin(candidates: Candidates, solution: Solution, choice: Choice) -> str
     is_settled = family_of(choice.name) or has_no_gpu_twin(choice.name) or "cpu" in choice.name
     if is_settled or not (is_native and choice.metadata.maker):
         return None
-    known = [r.cuda for r in reversed(toolkits.toolkits()) if r.cuda.earliest >= _FIRST_WITH_TWINS]
+    known = [
+        row.cuda for row in reversed(toolkits.toolkits()) if row.cuda.earliest >= _FIRST_WITH_TWINS
+    ]
     major = solution.cuda.major if solution.cuda else None
-    known.sort(key=lambda each: (not is_usable(each, solution.target), each.major != major))
+    known.sort(key=lambda cuda: (not is_usable(cuda, solution.target), cuda.major != major))
     forms = ("cu{0.major}", "cuda{0.major}x", "cu{0.major}{0.minor}")
-    suffixes = dict.fromkeys(["gpu", *(form.format(each) for each in known for form in forms)])
+    suffixes = dict.fromkeys(["gpu", *(form.format(cuda) for cuda in known for form in forms)])
     names = [f"{choice.name}-{suffix}" for suffix in suffixes]
     if not solution.choices.keys().isdisjoint(names):
         return None
@@ -71,17 +81,18 @@ def _gpu_twin(candidates: Candidates, solution: Solution, choice: Choice) -> str
 
 def _maker_of(candidates: Candidates, name: str) -> str | None:
     with contextlib.suppress(Undetermined):  # that costs only the warning
-        wheels = (each.any_wheel for each in candidates.releases.of(name))
-        return next((each.metadata().maker for each in wheels if each), None)
+        wheels = (release.any_wheel for release in candidates.releases.of(name))
+        return next((wheel.metadata().maker for wheel in wheels if wheel), None)
     return None
 
 
 def cpu_conda_packages(
     solution: Solution, layer: CondaLayer, channels: Channels
 ) -> Iterator[Finding]:
-    """Where a package is also in common use on the CPU, that build is allowed, but not silently."""
+    """Warn of requested packages that got a CPU build although the channel has CUDA builds."""
     for spec in solution.problem.request.conda:
-        record, row = layer.records.get(spec.name), conda_row(spec.name)
+        record = layer.records.get(spec.name)
+        row = conda_row(spec.name)
         is_meant = spec.build or spec.implied or (row.cpu_group and not row.cpu_is_usual)
         if record is None or is_meant or layer.builds[spec.name].kind == "gpu":
             continue

@@ -14,6 +14,8 @@ from cudalock.request.model import CondaSpec, Wanted
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
+    """The finding for a failure, with what is needed to look for a fix."""
+
     finding: Finding
     culprits: tuple[Wanted | CondaSpec, ...] = ()
     """The user's lines that lead to it."""

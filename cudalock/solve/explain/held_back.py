@@ -1,10 +1,10 @@
-"""Saying which wheels are not the newest, why, and what would lift them."""
+"""Say which wheels are not the newest, which requirement holds them, and what would lift it."""
 
 from __future__ import annotations
 
 import contextlib
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -27,46 +27,47 @@ from cudalock.solve.solution import (
     describe_need,
 )
 from cudalock.solve.torch_indexes import could_gain
-from cudalock.solve.wheels.candidates import ANCIENT_YEARS
+from cudalock.solve.wheels.candidates import ANCIENT_YEARS, Candidates, years_between
 from cudalock.solve.wheels.needs import NO_EXTRAS
 from cudalock.solve.wheels.ordering import public_version, toolkit_of
 from cudalock.solve.wheels.releases import Release
 from cudalock.solve.wheels.resolver import newer_releases
 
+DEEPEST = 4  # packages that a reason is followed through
+
 
 class HeldBack:
-    """`problem` is the one that was stated, before it was completed."""
+    """Explains one solution. `problem` is the one that was stated, before it was completed."""
 
     def __init__(self, session: Session, problem: Problem, solution: Solution) -> None:
-        self._session, self._problem, self._solution = session, problem, solution
+        self._session = session
+        self._problem = problem
+        self._solution = solution
         self._candidates = session.candidates_of(solution)
 
     def findings(self) -> Iterator[Finding]:
         """One for each requested package, framework and GPU library that was held back."""
-        solution, cuda = self._solution, self._solution.problem.request.cuda
-        for name, choice in solution.choices.items():
-            edges, family = solution.edges[name], family_of(name)
-            asked = (e for e in edges if e.parent is None and e.need.wanted is not cuda)
-            is_prominent = is_framework(name) or not all(map(_is_implied, asked))
+        for name, choice in self._solution.choices.items():
+            family = family_of(name)
+            is_prominent = is_framework(name) or self._is_asked_for(name)
             if is_prominent:
                 newer = self._newer(name)
             elif family and family.role != "bindings":
                 newer = self._kept_out_by_the_gpu(name)
             else:
                 continue
-            if not newer or name in solution.reasons:  # mending has its own notes
+            if not newer or name in self._solution.reasons:  # a repair has its own note
                 continue
             if reason := self._known_reason(name, _next(newer)):
-                lines = [
-                    reason,
-                    *self._further(newer),
-                    *(self._lifts(name) if is_prominent else ()),
-                ]
+                lines = [reason, *self._further(newer)]
+                if is_prominent:
+                    lines += self._lifts(name)
                 yield _finding(choice, newer[0], "\n".join(lines))
 
     def why_not_newer(self, name: str) -> str:
         """Why the next release was not taken; empty for the newest. Cheap reasons come first."""
-        solution, newer = self._solution, self._newer(name)
+        solution = self._solution
+        newer = self._newer(name)
         edges = solution.edges[name]
         if not newer:
             return self._users_bound(name)
@@ -80,10 +81,19 @@ class HeldBack:
         pin = solution.problem.preferences.kept_pin(name)
         if reason := self._known_reason(name, _next(newer)):
             return reason
-        return (pin.held_back or "an earlier solve pinned it") if pin else ""
+        if pin is None:
+            return ""
+        return pin.held_back or "an earlier solve pinned it"
+
+    def _is_asked_for(self, name: str) -> bool:
+        cuda = self._solution.problem.request.cuda
+        return any(
+            edge.parent is None and edge.need.wanted is not cuda and not _is_implied(edge)
+            for edge in self._solution.edges[name]
+        )
 
     def _known_reason(self, name: str, release: Release) -> str | None:
-        """A release that is not locked and cannot be read costs only the note."""
+        """Return `_why_not`, or None if that needs a release which cannot be read."""
         with contextlib.suppress(Undetermined):
             return self._why_not(name, release)
         return None
@@ -93,16 +103,26 @@ class HeldBack:
         return newer_releases(self._candidates, solution.choices[name], solution.edges[name])
 
     def _kept_out_by_the_gpu(self, name: str) -> list[Release]:
-        """A library is news only where the GPU, and no package, held it back."""
+        """Return a library's newer releases if the GPU, and no package, held it back."""
         needs = [edge.need for edge in self._solution.edges[name]]
-        newer = [r for r in self._newer(name) if all(need.allows(r.version) for need in needs)]
+        newer = [
+            release
+            for release in self._newer(name)
+            if all(need.allows(release.version) for need in needs)
+        ]
         is_misfit = newer and newer[-1].files and self._candidates.misfits.of(newer[-1].files[0])
         return newer if is_misfit else []
 
     def _users_bound(self, name: str) -> str:
         chosen = self._solution.choices[name].version
-        finals = (r for r in self._candidates.releases.of(name) if not r.version.is_prerelease)
-        newest = next((public_version(r) for r in finals if r.yanked is None), chosen)
+        finals = (
+            release
+            for release in self._candidates.releases.of(name)
+            if not release.version.is_prerelease
+        )
+        newest = next(
+            (public_version(release) for release in finals if release.yanked is None), chosen
+        )
         for need in (edge.need for edge in self._solution.edges[name]):
             if need.wanted and newest > chosen and not need.allows(newest):
                 who = need.wanted.origin if need.wanted.implied else "the input"
@@ -114,19 +134,20 @@ class HeldBack:
 
         `above` are the packages whose reasons led here.
         """
-        solution, candidates, label = self._solution, self._candidates, f"{name} {release.version}"
+        solution = self._solution
+        candidates = self._candidates
+        label = f"{name} {release.version}"
         if release.obstacle:
             return f"{label} {release.obstacle.text}"
-        file, anchor = release.files[0], solution.combination.line.anchor
+        file = release.files[0]
+        anchor = solution.combination.line.anchor
         if misfit := candidates.misfits.of(file):
             by_line = solution.why_line and misfit == candidates.misfits.other_line(file)
             return f"{misfit.headline}: {solution.why_line}" if by_line else misfit.headline
         for edge in solution.edges[name]:
-            if (
-                edge.parent
-                and edge.parent.name not in above
-                and not candidates.meets(file, [edge.need])
-            ):
+            if edge.parent is None or edge.parent.name in above:
+                continue
+            if not candidates.meets(file, [edge.need]):
                 return self._capped_by(edge.parent, edge.need, file, above)
         for limit in candidates.needs.limits_on(name):
             if limit.wanted and not limit.allows(release.version):
@@ -148,8 +169,9 @@ class HeldBack:
     def _capped_by(
         self, parent: ReleaseId, need: Need, file: Distribution, above: tuple[str, ...]
     ) -> str:
-        """A parent that is itself held back is not the end of the reason."""
-        sentence, newer = describe_need(parent, need), self._newer(parent.name)
+        """Word a parent's bound, and go on to why that parent is itself held back."""
+        sentence = describe_need(parent, need)
+        newer = self._newer(parent.name)
         if not newer or len(above) >= DEEPEST:
             return sentence
         blocker = blocking_need(self._session, self._solution, file)
@@ -159,7 +181,7 @@ class HeldBack:
         return f"{sentence}; {further}" if further else sentence
 
     def _further(self, newer: list[Release]) -> Iterator[str]:
-        """Another Python or glibc is no cure if what it would open up does not fit the GPU."""
+        """Yield the misfit of what another Python or glibc would open up, which is then no cure."""
         installable = [release.files[0] for release in newer if release.files]
         if not (_next(newer).obstacle and installable):
             return
@@ -167,32 +189,37 @@ class HeldBack:
             yield misfit.headline
 
     def _lifts(self, name: str) -> Iterator[str]:
-        """What would give a newer release. Where the driver would not, what holds it even then."""
-        chosen = self._solution.choices[name]
-        written = next((k for k, v in self._solution.requested.items() if v == name), name)
+        """Yield the changes that would give a newer release."""
+        if by_driver := self._lift_by_driver(name):
+            yield by_driver
+        theirs = self._with_compat and self._counterpart(name, self._with_compat)
+        if theirs and theirs.release > self._solution.choices[name].release:
+            gain = f"the line `cuda-compat` gives {theirs.name} {theirs.release}"
+            yield f"{gain} on this driver, with no root, under {compat.LICENCE}"
+        is_off = torch_index_root(self._problem.request.options) is None
+        if is_off and name == torch_index_leader() and could_gain(self._session, self._solution):
+            yield "PyTorch's own indexes are off; they may have a newer build that fits"
+
+    def _lift_by_driver(self, name: str) -> str | None:
+        """Name the first driver that gives a newer release, or else what holds it even then."""
         in_vain = None
         for driver, solution in self._with_newer_drivers:
-            theirs = solution.choices.get(solution.requested.get(written, name))
-            if theirs and theirs.release > chosen.release:
+            theirs = self._counterpart(name, solution)
+            if theirs and theirs.release > self._solution.choices[name].release:
                 how = ", with --upgrade" if self._solution.keeps_pin(name) else ""
-                yield f"driver {driver} gives {theirs.name} {theirs.release}{how}"
-                break
+                return f"driver {driver} gives {theirs.name} {theirs.release}{how}"
             if theirs and self._waits_for_a_driver(name):
                 there = HeldBack(self._session, self._problem, solution)
                 newer = there._newer(theirs.name)
                 reason = newer and there._why_not(theirs.name, _next(newer))
                 in_vain = f"driver {driver} would not lift it: {reason}" if reason else None
-        else:
-            yield from filter(None, [in_vain])
-        if self._with_compat:
-            lifted = self._with_compat
-            theirs = lifted.choices.get(lifted.requested.get(written, name))
-            if theirs and theirs.release > chosen.release:
-                gain = f"the line `cuda-compat` gives {theirs.name} {theirs.release}"
-                yield f"{gain} on this driver, with no root, under {compat.LICENCE}"
-        is_off = torch_index_root(self._problem.request.options) is None
-        if is_off and name == torch_index_leader() and could_gain(self._session, self._solution):
-            yield "PyTorch's own indexes are off; they may have a newer build that fits"
+        return in_vain
+
+    def _counterpart(self, name: str, other: Solution) -> Choice | None:
+        """Return another solution's choice for the same line, where `cupy` may be another wheel."""
+        requested = self._solution.requested
+        written = next((line for line, package in requested.items() if package == name), name)
+        return other.choices.get(other.requested.get(written, name))
 
     def _waits_for_a_driver(self, name: str) -> bool:
         files = _next(self._newer(name)).files
@@ -240,25 +267,20 @@ def _next(newer: list[Release]) -> Release:
 
 
 def _finding(choice: Choice, newest: Release, reason: str) -> Finding:
-    then = (choice.file.uploaded or "")[:4]
-    now = next((each.file.uploaded or "" for each in (*newest.files, newest.sdist) if each), "")[:4]
+    installable = newest.files[0] if newest.files else newest.sdist
+    years = years_between(choice.file, installable.file) if installable else 0
     # Solvable can mean ancient: a first release that happens to declare no requirements.
-    years = int(now) - int(then) if then.isdigit() and now.isdigit() else 0
     if years < ANCIENT_YEARS or family_of(choice.name):
-        return Finding(
-            "held-back", "note", f"{choice} is not the newest ({newest.version.public})\n{reason}"
-        )
-    message = f"{choice} is from {then}, {years} years behind {newest.version}\n{reason}"
-    fix = (
-        f"if it is too old for you, ask for {choice.name}>{choice.version} to see what would change"
-    )
+        message = f"{choice} is not the newest ({newest.version.public})\n{reason}"
+        return Finding("held-back", "note", message)
+    year = (choice.file.uploaded or "")[:4]
+    message = f"{choice} is from {year}, {years} years behind {newest.version}\n{reason}"
+    bound = f"{choice.name}>{choice.version}"
+    fix = f"if it is too old for you, ask for {bound} to see what would change"
     return Finding("held-back", "warning", message, fix)
 
 
-DEEPEST = 4  # packages that a reason is followed through
-
-
-class Cause(enum.IntEnum):
+class Obstruction(enum.IntEnum):
     """How far a need is from being the plain reason that a release is kept out."""
 
     CANNOT_BE_MET = 0
@@ -268,7 +290,9 @@ class Cause(enum.IntEnum):
 
 
 class Blocker(NamedTuple):
-    cause: Cause
+    """A need that keeps a release out, and the sentence that says so."""
+
+    obstruction: Obstruction
     need: Need
     sentence: str
     depth: int = 0
@@ -277,7 +301,7 @@ class Blocker(NamedTuple):
     @property
     def is_final(self) -> bool:
         """No other choice of packages would remove it."""
-        return self.cause <= Cause.AGAINST_THE_USER
+        return self.obstruction <= Obstruction.AGAINST_THE_USER
 
 
 def blocking_need(
@@ -287,57 +311,73 @@ def blocking_need(
     candidates = session.candidates_of(solution)
     all_extras = {NO_EXTRAS, *(edge.need.extras for edge in solution.edges.get(file.name, ()))}
     needs = (
-        n
+        need
         for extras in sorted(all_extras, key=sorted)
-        for n in candidates.needs.dependencies(file, extras)
+        for need in candidates.needs.dependencies(file, extras)
     )
     found = (_unmet(session, solution, file, need, (*above, file.name)) for need in needs)
-    return min(filter(None, found), key=lambda each: (each.cause, each.depth), default=None)
+    return min(
+        filter(None, found), key=lambda blocker: (blocker.obstruction, blocker.depth), default=None
+    )
 
 
 def _unmet(
     session: Session, solution: Solution, file: Distribution, need: Need, above: tuple[str, ...]
 ) -> Blocker | None:
-    candidates, present = session.candidates_of(solution), solution.choices.get(need.name)
+    """Tell how one need of a file keeps it out; None if it does not."""
+    candidates = session.candidates_of(solution)
+    present = solution.choices.get(need.name)
     is_met = present and candidates.meets(session.file_of(solution, present), [need])
     if is_met or need.name in above:
         return None
-    sentence, options = describe_need(file, need), candidates.files(need.name, [need])
-    if not options:
-        conda = solution.combination.supplied.supplier(need.name)
-        ending = f"and conda has {conda}" if conda else "which has no build for this target"
-        return Blocker(Cause.CANNOT_BE_MET, need, f"{sentence}, {ending}")
-    if candidates.misfits.of(options[0]) and (misfit := candidates.misfits.of(options[-1])):
-        return Blocker(Cause.CANNOT_BE_MET, need, f"{sentence}; {misfit.headline}")
-    if problem := candidates.unusable(options[0]):
-        return Blocker(Cause.CANNOT_BE_MET, need, f"{sentence}, and {options[0]} {problem}")
+    sentence = describe_need(file, need)
+    options = candidates.files(need.name, [need])
+    if ending := _cannot_be_met(candidates, need, options):
+        return Blocker(Obstruction.CANNOT_BE_MET, need, sentence + ending)
     against = _opposing_edge(session, solution, need, above)
     if against and against.parent is None:
-        return Blocker(Cause.AGAINST_THE_USER, need, f"{sentence}, but {describe_edge(against)}")
+        return Blocker(
+            Obstruction.AGAINST_THE_USER, need, f"{sentence}, but {describe_edge(against)}"
+        )
     # That another release is chosen is no reason yet: it may be this very package that holds it.
     further = None
     if present and len(above) < DEEPEST:
         nearest = options[-1] if options[-1].version > present.version else options[0]
-        further = blocking_need(session, solution, nearest, above)
-    if further:
-        further = further._replace(
-            sentence=f"{sentence}; {further.sentence}", depth=further.depth + 1
-        )
+        if below := blocking_need(session, solution, nearest, above):
+            further = below._replace(
+                sentence=f"{sentence}; {below.sentence}", depth=below.depth + 1
+            )
     if further and further.is_final:
         return further
     if against:
-        return Blocker(Cause.AGAINST_A_PACKAGE, need, f"{sentence}, but {describe_edge(against)}")
+        sentence += f", but {describe_edge(against)}"
+        return Blocker(Obstruction.AGAINST_A_PACKAGE, need, sentence)
     if present is None:
         return None
     if solution.keeps_pin(need.name):
-        return Blocker(Cause.ANOTHER_IS_CHOSEN, need, f"{sentence}, and the lock keeps {present}")
-    if preference := preference_for(solution, need.name):
-        return Blocker(Cause.ANOTHER_IS_CHOSEN, need, f"{sentence}; {preference}")
-    if further:
-        return further._replace(cause=Cause.ANOTHER_IS_CHOSEN)
-    if any(edge.parent is None for edge in solution.edges[need.name]) or is_framework(need.name):
-        return Blocker(Cause.ANOTHER_IS_CHOSEN, need, f"{sentence}, and {present} is preferred")
-    return None
+        sentence += f", and the lock keeps {present}"
+    elif preference := preference_for(solution, need.name):
+        sentence += f"; {preference}"
+    elif further:
+        return further._replace(obstruction=Obstruction.ANOTHER_IS_CHOSEN)
+    elif is_framework(need.name) or any(edge.parent is None for edge in solution.edges[need.name]):
+        sentence += f", and {present} is preferred"
+    else:
+        return None
+    return Blocker(Obstruction.ANOTHER_IS_CHOSEN, need, sentence)
+
+
+def _cannot_be_met(candidates: Candidates, need: Need, options: Sequence[Distribution]) -> str:
+    """Return the end of a sentence about a need that no file can meet; empty if one can."""
+    if not options:
+        if in_conda := candidates.combination.supplied.supplier(need.name):
+            return f", and conda has {in_conda}"
+        return ", which has no build for this target"
+    if candidates.misfits.of(options[0]) and (misfit := candidates.misfits.of(options[-1])):
+        return f"; {misfit.headline}"
+    if problem := candidates.unusable(options[0]):
+        return f", and {options[0]} {problem}"
+    return ""
 
 
 def _opposing_edge(
@@ -346,7 +386,9 @@ def _opposing_edge(
     """Another requirement on the same package that cannot hold with a need, the user's first."""
     candidates = session.candidates_of(solution)
     limits = [Edge(limit, None) for limit in candidates.needs.limits_on(need.name)]
-    for edge in sorted([*solution.edges.get(need.name, ()), *limits], key=lambda e: bool(e.parent)):
+    for edge in sorted(
+        [*solution.edges.get(need.name, ()), *limits], key=lambda edge: bool(edge.parent)
+    ):
         is_other = edge.parent is None or edge.parent.name not in above
         if is_other and not candidates.files(need.name, [need, edge.need]):
             return edge
@@ -355,7 +397,8 @@ def _opposing_edge(
 
 def preference_for(solution: Solution, name: str) -> str | None:
     """What keeps a package where it is, although nothing requires that."""
-    preferences, choice = solution.problem.preferences, solution.choices[name]
+    preferences = solution.problem.preferences
+    choice = solution.choices[name]
     if nearest := preferences.nearest.get(name):
         return f"{name} is kept near {nearest.version}, which the input asks for"
     if name in preferences.preferred and choice.release in preferences.preferred[name]:

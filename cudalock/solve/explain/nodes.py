@@ -21,7 +21,7 @@ _Limit = Callable[[Host], tuple[int, ...]]
 _LIMITS: tuple[_Limit, ...] = (
     lambda host: (host.driver.cuda.major if host.driver else 0,),
     lambda host: min(gpu.capability for gpu in host.gpus),
-    lambda host: tuple(-n for n in max(gpu.capability for gpu in host.gpus)),
+    lambda host: tuple(-number for number in max(gpu.capability for gpu in host.gpus)),
     lambda host: host.glibc or DEFAULT_GLIBC,
 )
 
@@ -29,27 +29,44 @@ _LIMITS: tuple[_Limit, ...] = (
 def limiting_nodes(
     session: Session, problem: Problem, solution: Solution | None, hosts: Sequence[Host]
 ) -> Iterator[Finding]:
-    """`solution` is that for all of the hosts, if there is one."""
-    extremes = (tuple(h for h in hosts if limit(h) == min(map(limit, hosts))) for limit in _LIMITS)
-    choices = [each for each in dict.fromkeys(extremes) if len(each) < len(hosts)]
-    if len(choices) > 1:  # an old driver and an old GPU on different nodes may both have to go
-        choices.append(tuple(dict.fromkeys(choices[0] + choices[1])))
-    told = [_versions(solution)] if solution else []
-    for left_out in choices:
-        rest, without = [host for host in hosts if host not in left_out], None
-        with contextlib.suppress(Undetermined):
-            if rest:
-                without = solved(session, replace(problem, target=_serving(rest, problem.target)))
+    """Yield a note for each group of nodes without which the request solves, or gets newer.
+
+    `solution` is that for all of the hosts, if there is one.
+    """
+    before = _versions(solution) if solution else {}
+    told = [before] if solution else []
+    for left_out in _weakest_groups(hosts):
+        without = _solved_for(session, problem, [host for host in hosts if host not in left_out])
         if without is None or (after := _versions(without)) in told:
             continue
         told.append(after)
-        before = told[0] if solution else {}
-        changed = sorted(
-            name for name in before.keys() & after.keys() if before[name] != after[name]
-        )
-        gains = [f"{name} {before[name]} -> {after[name]}" for name in changed]
+        gains = [
+            f"{name} {before[name]} -> {after[name]}"
+            for name in sorted(before.keys() & after.keys())
+            if before[name] != after[name]
+        ]
         if solution is None or gains:
             yield _finding(left_out, ", ".join(gains) or "it solves")
+
+
+def _weakest_groups(hosts: Sequence[Host]) -> list[tuple[Host, ...]]:
+    """Return the hosts with the oldest driver, the oldest GPU, the newest, and the oldest glibc."""
+    groups = []
+    for limit in _LIMITS:
+        lowest = min(map(limit, hosts))
+        group = tuple(host for host in hosts if limit(host) == lowest)
+        if len(group) < len(hosts) and group not in groups:
+            groups.append(group)
+    if len(groups) > 1:  # an old driver and an old GPU on different nodes may both have to go
+        groups.append(tuple(dict.fromkeys(groups[0] + groups[1])))
+    return groups
+
+
+def _solved_for(session: Session, problem: Problem, hosts: Sequence[Host]) -> Solution | None:
+    if hosts:
+        with contextlib.suppress(Undetermined):
+            return solved(session, replace(problem, target=_serving(hosts, problem.target)))
+    return None
 
 
 def _serving(hosts: Sequence[Host], target: Target) -> Target:
@@ -67,7 +84,9 @@ def _versions(solution: Solution) -> dict[str, str]:
     asked = {written: name for written, name in solution.requested.items() if family_of(name)}
     wheels = {written: str(solution.choices[name].version) for written, name in asked.items()}
     builds = solution.combination.supplied.builds
-    return wheels | {each.name: each.version for each in builds if each.family and each.pypi_names}
+    return wheels | {
+        build.name: build.version for build in builds if build.family and build.pypi_names
+    }
 
 
 def _finding(left_out: Sequence[Host], gain: str) -> Finding:

@@ -1,4 +1,4 @@
-"""What a user should know of a solution, besides its fit."""
+"""All that is said about a solution in its lock, besides its fit."""
 
 from __future__ import annotations
 
@@ -24,7 +24,55 @@ from cudalock.solve.solution import Choice, CondaLayer, Solution
 from cudalock.solve.toolchain import toolchain_findings
 
 
-def notes_on_wheels(solution: Solution) -> Iterator[Finding]:
+@dataclass(frozen=True, slots=True)
+class Annotation:
+    """A solution's findings, and the reasons why its packages are not newer."""
+
+    findings: Sequence[Finding]
+    held_back: Mapping[str, str] = field(default_factory=dict)
+    held_back_in_conda: Mapping[str, str] = field(default_factory=dict)
+    """For each package of a layer, why it is not newer."""
+
+
+def notes_on(session: Session, solution: Solution) -> list[Finding]:
+    """What holds for the chosen packages, whatever else the indexes have."""
+    findings = list(solution.findings)
+    if solution.conda:
+        channels = session.conda(solution.problem).channels
+        findings += _notes_on_conda(solution, solution.conda, channels)
+    findings += [*toolchain_findings(solution), *_notes_on_vendor_wheels(solution)]
+    findings += [*compat_findings(solution), *late_compiler_findings(solution)]
+    return [*findings, *cpu_wheels(session, solution), *_notes_on_wheels(solution)]
+
+
+def with_held_back(
+    session: Session, problem: Problem, solution: Solution, findings: Sequence[Finding]
+) -> Annotation:
+    """Add why packages are not the newest. That may read other releases, and solve again."""
+    findings = list(findings)
+    in_conda = {}
+    if layer := solution.conda:
+        from cudalock.solve.explain.conda import held_back_in_conda
+
+        resolver = session.conda(solution.problem)
+        asked = replace(
+            resolver.state(solution.problem, solution.combination), need_cuda=layer.need_cuda
+        )
+        for name, reason, newest in held_back_in_conda(resolver, asked, layer):
+            in_conda[name] = reason
+            if newest:
+                message = f"{layer.records[name]} is not the newest ({newest})\n{reason}"
+                findings.append(Finding("held-back", "note", message))
+    wheels = HeldBack(session, problem, solution)
+    preferences = solution.problem.preferences
+    if not (preferences.nearest or solution.problem.request.options.as_of):  # those have one note
+        findings += wheels.findings()
+    return Annotation(
+        findings, {name: wheels.why_not_newer(name) for name in solution.choices}, in_conda
+    )
+
+
+def _notes_on_wheels(solution: Solution) -> Iterator[Finding]:
     for _, choice in sorted(solution.choices.items()):
         yield from _on_choice(solution, choice)
     for replaced, name in sorted(solution.combination.stand_ins):
@@ -49,10 +97,10 @@ def _offer_of_triton(solution: Solution) -> Iterator[Finding]:
         yield Finding("feature-lost", "note", message, f"cudalock add {TRITON_PORT}")
 
 
-def notes_on_conda(solution: Solution, layer: CondaLayer, channels: Channels) -> Iterator[Finding]:
+def _notes_on_conda(solution: Solution, layer: CondaLayer, channels: Channels) -> Iterator[Finding]:
     for wanted in solution.problem.request.wanted:
         builds = map(solution.combination.supplied.supplier, meanings(wanted.name))
-        build = next((each for each in builds if each and each.kind != "plain"), None)
+        build = next((build for build in builds if build and build.kind != "plain"), None)
         if build and applies(wanted, solution.target):
             message = f"conda's {build} serves {wanted}, so no wheel of it is locked"
             yield Finding("stand-in", "note", message)
@@ -65,19 +113,16 @@ def _on_choice(solution: Solution, choice: Choice) -> Iterator[Finding]:
     if choice.file.yanked is not None:
         reason = choice.file.yanked or "no reason given"
         yield Finding("yanked", "warning", f"{choice} was withdrawn by its authors: {reason}")
-    is_project = any(
-        e.is_project and e.name == choice.name for e in solution.problem.request.direct
-    )
-    if not (choice.file.is_wheel or is_project):
+    projects = {direct.name for direct in solution.problem.request.direct if direct.is_project}
+    if not (choice.file.is_wheel or choice.name in projects):
         yield _source_build(choice)
     if choice.name in solution.problem.rules.trusted:
         yield Finding("trusted", "note", f"{choice} is trusted: its fit is not checked")
     elif asked or _is_what_a_request_runs_on(solution, choice):
-        build, target = choice.evidence, solution.target
-        for finding in (
-            *fit(build, target).findings,
-            *compiler_findings(build, solution.builds, target),
-        ):
+        build = choice.evidence
+        target = solution.target
+        on_compilers = compiler_findings(build, solution.builds, target)
+        for finding in (*fit(build, target).findings, *on_compilers):
             if finding.code == "feature-lost":
                 yield replace(finding, severity="warning")
     extras = {extra for need in asked for extra in need.extras}
@@ -92,7 +137,9 @@ def _is_what_a_request_runs_on(solution: Solution, choice: Choice) -> bool:
     family = choice.evidence.family
     parents = {edge.parent.name for edge in solution.edges[choice.name] if edge.parent}
     users = [solution.choices[name] for name in parents.intersection(solution.requested.values())]
-    return bool(family and family.ptxas_variable) and any(not e.evidence.family for e in users)
+    return bool(family and family.ptxas_variable) and any(
+        not user.evidence.family for user in users
+    )
 
 
 def _source_build(choice: Choice) -> Finding:
@@ -113,7 +160,7 @@ def _source_build(choice: Choice) -> Finding:
     return Finding("source-build", "warning" if needs_the_system else "note", "\n".join(lines))
 
 
-def notes_on_vendor_wheels(solution: Solution) -> Iterator[Finding]:
+def _notes_on_vendor_wheels(solution: Solution) -> Iterator[Finding]:
     wheels = solution.problem.vendor_wheels or VendorWheels()
     yield from solution.problem.vendor_faults
     taken = [name for name in sorted(wheels.files) if name in solution.choices]
@@ -146,49 +193,3 @@ def _prebuilt(solution: Solution, names: list[str], wheels: VendorWheels) -> Fin
         lines.append(f"{solution.choices['torch']} is the newest that they are built for")
         how += f", for torch {wheels.passed_over}"
     return Finding("prebuilt", "note", "\n".join(lines), how if wheels.are_optional else "")
-
-
-@dataclass(frozen=True, slots=True)
-class Annotation:
-    findings: Sequence[Finding]
-    held_back: Mapping[str, str] = field(default_factory=dict)
-    held_back_in_conda: Mapping[str, str] = field(default_factory=dict)
-    """For each package of a layer, why it is not newer."""
-
-
-def notes_on(session: Session, solution: Solution) -> list[Finding]:
-    """What holds for the chosen packages, whatever else the indexes have."""
-    findings = list(solution.findings)
-    if solution.conda:
-        findings += notes_on_conda(
-            solution, solution.conda, session.conda(solution.problem).channels
-        )
-    findings += [*toolchain_findings(solution), *notes_on_vendor_wheels(solution)]
-    findings += [*compat_findings(solution), *late_compiler_findings(solution)]
-    return [*findings, *cpu_wheels(session, solution), *notes_on_wheels(solution)]
-
-
-def with_held_back(
-    session: Session, problem: Problem, solution: Solution, findings: Sequence[Finding]
-) -> Annotation:
-    """Add why packages are not the newest. That may read other releases, and solve again."""
-    findings, in_conda = list(findings), {}
-    if layer := solution.conda:
-        from cudalock.solve.explain.conda import held_back_in_conda
-
-        resolver = session.conda(solution.problem)
-        asked = replace(
-            resolver.state(solution.problem, solution.combination), need_cuda=layer.need_cuda
-        )
-        for name, reason, newest in held_back_in_conda(resolver, asked, layer):
-            in_conda[name] = reason
-            if newest:
-                message = f"{layer.records[name]} is not the newest ({newest})\n{reason}"
-                findings.append(Finding("held-back", "note", message))
-    wheels = HeldBack(session, problem, solution)
-    preferences = solution.problem.preferences
-    if not (preferences.nearest or solution.problem.request.options.as_of):  # those have one note
-        findings += wheels.findings()
-    return Annotation(
-        findings, {name: wheels.why_not_newer(name) for name in solution.choices}, in_conda
-    )

@@ -1,9 +1,10 @@
-"""Finding out why the wheels do not solve."""
+"""Find out why the wheels do not solve: a build that does not fit, or a conflict."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from packaging.version import Version
 
@@ -30,11 +31,25 @@ from cudalock.solve.solution import (
     path_to,
 )
 from cudalock.solve.wheels.candidates import Candidates
+from cudalock.solve.wheels.releases import Release
 
 _MOST_LINES = 6
 
 
+class _Flawed(NamedTuple):
+    solution: Solution
+    flaws: Sequence[Violation]
+
+
+class _Conflict(NamedTuple):
+    """Needs on one package that cannot hold together."""
+
+    name: str
+    edges: list[Edge]
+
+
 def diagnose_wheels(session: Session, failure: Failure) -> Diagnosis:
+    """Return the clearest reason for a failure, and the user's lines that lead to it."""
     if failure.rejected:
         return _explain_flaw(session, failure.rejected, fatal_flaws(session, failure.rejected)[0])
     misfit = _requested_misfit(session.candidates_of(failure))
@@ -51,30 +66,31 @@ def diagnose_wheels(session: Session, failure: Failure) -> Diagnosis:
 
 
 def _with_limits_lifted(session: Session, failure: Failure) -> Diagnosis:
-    """Without the GPU's limits, a solution shows the whole path to the build that does not fit."""
+    """Solve without the GPU's limits, which shows the whole path to the build that does not fit."""
 
-    def size(each: Failure) -> int:
-        return len(clearest_conflict(session.candidates_of(each), each)[1])
+    def size(failed: Failure) -> int:
+        return len(_clearest_conflict(session.candidates_of(failed), failed).edges)
 
-    problem, combination = (
-        failure.problem.without_pins(),
-        replace(failure.combination, stand_ins=()),
-    )
+    problem = failure.problem.without_pins()
+    combination = replace(failure.combination, stand_ins=())
     mixed_lines: Diagnosis | None = None
     for strictness in (Strictness.PREFER, Strictness.LOOSE):
         results = list(each_line(session, problem.with_rules(strictness=strictness), combination))
-        solutions = (each for each in results if isinstance(each, Solution))
-        flawed = [(flaws, each) for each in solutions if (flaws := fatal_flaws(session, each))]
+        flawed = [
+            _Flawed(result, flaws)
+            for result in results
+            if isinstance(result, Solution) and (flaws := fatal_flaws(session, result))
+        ]
         # With the limits lifted, only a true conflict of declarations fails.
-        failures = [each for each in results if isinstance(each, Failure) and not each.gave_up]
+        failures = [
+            result for result in results if isinstance(result, Failure) and not result.gave_up
+        ]
         failure = max(failures, key=size, default=failure)
         if failures and size(failure) > 1:
-            flawed = [
-                (flaws, each) for flaws, each in flawed if not _blames_an_alias(each, flaws[0])
-            ]
+            flawed = [case for case in flawed if not _blames_an_alias(case.solution, case.flaws[0])]
         if not flawed:
             continue
-        flaws, solution = min(flawed, key=lambda pair: len(pair[0]))
+        solution, flaws = min(flawed, key=lambda case: len(case.flaws))
         found = _explain_flaw(session, solution, flaws[0])
         if found.finding.code != "cuda-build-mismatch":
             return found
@@ -84,14 +100,14 @@ def _with_limits_lifted(session: Session, failure: Failure) -> Diagnosis:
 
 
 def _requested_misfit(candidates: Candidates) -> Diagnosis | None:
-    """Where no release of a requested package runs on the target, nothing else need be read."""
+    """Explain a requested package of which no release runs on the target, reading no more."""
     for need in candidates.needs.roots:
         files = candidates.files(need.name, [need])
         if not (files and need.wanted and need.wanted.name == need.name):
             continue
         if not all(
-            candidates.misfits.of(each) and not candidates.misfits.only_mismatches(each)
-            for each in files
+            candidates.misfits.of(file) and not candidates.misfits.only_mismatches(file)
+            for file in files
         ):
             continue
         best = files[0]
@@ -110,7 +126,9 @@ def _pinned_framework(candidates: Candidates, file: Distribution, code: str) -> 
     for need in candidates.needs.dependencies(file):
         family = family_of(need.name)
         if family and family.role == "framework" and need.specifier and not need.demand:
-            misfits = [candidates.misfits.of(each) for each in candidates.files(need.name, [need])]
+            misfits = [
+                candidates.misfits.of(other) for other in candidates.files(need.name, [need])
+            ]
             if misfits and all(misfits) and misfits[-1] and misfits[-1].code == code:
                 yield f"{describe_need(file, need)}; {misfits[-1].headline}"
 
@@ -122,15 +140,17 @@ def _blames_an_alias(solution: Solution, flaw: Violation) -> bool:
 
 
 def _explain_flaw(session: Session, solution: Solution, flaw: Violation) -> Diagnosis:
-    candidates, paths = session.candidates_of(solution), []
+    candidates = session.candidates_of(solution)
+    paths = []
     for name in flaw.packages:
         narrowest = min(solution.edges[name], key=lambda edge: _room(candidates, edge.need))
         paths.append(path_to(solution.edges, narrowest))
     headline, _, evidence = flaw.finding.message.partition("\n")
     lines = [headline, *_steps(paths)[:_MOST_LINES], *filter(None, [evidence])]
     if len(flaw.packages) == 1:
+        (path,) = paths
         shown = session.file_of(solution, solution.choices[flaw.packages[0]])
-        lines += _alternatives(candidates, paths[0][-1].need, shown)
+        lines += _alternatives(candidates, path[-1].need, shown)
     if capped := _what_caps(session, solution, paths):
         sentence, further_paths = capped
         lines.append(f"a newer one does not solve: {sentence}")
@@ -183,50 +203,61 @@ def _alternatives(candidates: Candidates, need: Need, shown: Distribution) -> It
 
 def _explain_conflict(session: Session, failure: Failure) -> Diagnosis:
     candidates = session.candidates_of(failure)
-    name, edges = clearest_conflict(candidates, failure)
+    name, edges = _clearest_conflict(candidates, failure)
     paths = [path_to(failure.edges, edge) for edge in edges]
-    steps, needs = _steps(paths), [edge.need for edge in edges]
+    steps = _steps(paths)
+    needs = [edge.need for edge in edges]
     for limit in candidates.needs.limits_on(name):
         if limit.wanted:
             needs.append(limit)
             steps.append(f"{limit.wanted.origin} constrains it to {limit}")
-    code, headline = unsatisfied(session.store.finder.places, candidates, name, needs)
+    code, headline = _unsatisfied(session.store.finder.places, candidates, name, needs)
     is_typed = any(need.wanted for need in needs) and not candidates.releases.of(name)
     fix = f"did you mean {meant}?" if is_typed and (meant := likely_meant(name)) else ""
     named = dict.fromkeys([name, *(edge.need.name for path in paths for edge in path)])
     message = "\n".join([headline, *steps[: _MOST_LINES + 2]])
     finding = Finding(code, "error", message, fix, packages=tuple(named))
     roots = (path[0].need for path in paths)
-    versions = {need.name: each for need in roots if (each := intended_version(candidates, need))}
+    versions = {need.name: aim for need in roots if (aim := intended_version(candidates, need))}
     return Diagnosis(finding, _culprits(paths), versions)
 
 
 def intended_version(candidates: Candidates, need: Need) -> Version | None:
     """The release that a requirement aims at, whether or not it exists."""
-    matching = (r.version for r in candidates.releases.of(need.name) if need.allows(r.version))
-    named = (each.version.removesuffix(".*") for each in need.specifier if each.operator != "===")
+    matching = (
+        release.version
+        for release in candidates.releases.of(need.name)
+        if need.allows(release.version)
+    )
+    named = (
+        clause.version.removesuffix(".*") for clause in need.specifier if clause.operator != "==="
+    )
     return next(matching, None) or max(map(Version, named), default=None)
 
 
-def clearest_conflict(candidates: Candidates, failure: Failure) -> tuple[str, list[Edge]]:
-    """The fewest needs on one package that cannot hold together, from the newest parents."""
+def _clearest_conflict(candidates: Candidates, failure: Failure) -> _Conflict:
+    """Return the fewest needs on one package that cannot hold together, from the newest parents."""
     for conflict in failure.conflicts:
         for name in dict.fromkeys(edge.need.name for edge in conflict):
-            by_parent: dict[object, Edge] = {}
-            for edge in conflict:
-                if edge.need.name == name:
-                    by_parent.setdefault(
-                        (edge.parent.name, edge.need.demand) if edge.parent else edge, edge
-                    )
-            edges = list(by_parent.values())
+            edges = _first_of_each_parent([edge for edge in conflict if edge.need.name == name])
             if _can_hold(candidates, name, edges):
                 continue
             for edge in list(edges):
                 rest = [other for other in edges if other != edge]
-                edges = rest if rest and not _can_hold(candidates, name, rest) else edges
-            return name, edges
-    name = failure.conflicts[0][0].need.name
-    return name, [edge for edge in failure.conflicts[0] if edge.need.name == name][:3]
+                if rest and not _can_hold(candidates, name, rest):
+                    edges = rest
+            return _Conflict(name, edges)
+    first = failure.conflicts[0]
+    name = first[0].need.name
+    return _Conflict(name, [edge for edge in first if edge.need.name == name][:3])
+
+
+def _first_of_each_parent(edges: Sequence[Edge]) -> list[Edge]:
+    first: dict[object, Edge] = {}
+    for edge in edges:
+        key = (edge.parent.name, edge.need.demand) if edge.parent else edge
+        first.setdefault(key, edge)
+    return list(first.values())
 
 
 def _can_hold(candidates: Candidates, name: str, edges: Sequence[Edge]) -> bool:
@@ -235,16 +266,19 @@ def _can_hold(candidates: Candidates, name: str, edges: Sequence[Edge]) -> bool:
     return any(candidates.admits(file, needs) for file in candidates.files(name, needs))
 
 
-def unsatisfied(
+def _unsatisfied(
     places: Sequence[str], candidates: Candidates, name: str, needs: list[Need]
 ) -> tuple[str, str]:
-    code, supplied = "unresolvable-spec", candidates.combination.supplied
+    """Return the code and the headline for needs that nothing meets."""
+    code = "unresolvable-spec"
+    supplied = candidates.combination.supplied
     if build := supplied.supplier(name):
-        unmet = [
-            (n, text) for n in needs if (text := supplied.objection(name, n.specifier, n.demand))
-        ]
-        code = unmet[0][0].demand.code if unmet and unmet[0][0].demand else code
-        fault = unmet[0][1] if unmet else "does not work with the wheels"
+        fault = "does not work with the wheels"
+        for need in needs:
+            if objection := supplied.objection(name, need.specifier, need.demand):
+                fault = objection
+                code = need.demand.code if need.demand else code
+                break
         return code, f"conda's {build} {fault}, and no wheel may take its place"
     releases = candidates.releases.of(name)
     cutoff = candidates.problem.request.options.exclude_newer
@@ -252,24 +286,35 @@ def unsatisfied(
     if not releases:
         where = ", ".join(places) or "any source: --no-index leaves none"
         return code, f"there is no package {name} in {where}{dated}"
-    matching = [r for r in releases if all(need.allows(r.version) for need in needs)]
+    matching = [
+        release for release in releases if all(need.allows(release.version) for need in needs)
+    ]
     if not matching and len(needs) > 1:
         return code, f"no release of {name} satisfies all of these"
     if not matching:
-        newest = next((r for r in releases if not r.version.is_prerelease), releases[0])
-        span = f"{releases[-1].version} to {newest.version}"
+        span = f"{releases[-1].version} to {_newest(releases).version}"
         return code, f"no release matches {needs[0]}; there are {span}{dated}"
-    release = next((r for r in matching if not r.version.is_prerelease), matching[0])
+    release = _newest(matching)
+    if release.obstacle and release.obstacle.kind == "glibc":
+        code = "system-abi"
+    return code, _why_unusable(candidates, name, release, needs)
+
+
+def _newest(releases: Sequence[Release]) -> Release:
+    """Return the first final release, or else the first of all."""
+    return next((release for release in releases if not release.version.is_prerelease), releases[0])
+
+
+def _why_unusable(candidates: Candidates, name: str, release: Release, needs: list[Need]) -> str:
     label = f"{name} {release.version}"
     if release.obstacle:
-        code = "system-abi" if release.obstacle.kind == "glibc" else code
-        return code, f"{label} {release.obstacle.text}"
+        return f"{label} {release.obstacle.text}"
     if problem := candidates.unusable(release.files[0]):
-        return code, f"{label} {problem}"
+        return f"{label} {problem}"
     if any(need.wanted and need.wanted.hashes for need in needs):
-        return code, f"no file of {label} for this target has one of the listed hashes"
+        return f"no file of {label} for this target has one of the listed hashes"
     if release.version.is_prerelease and candidates.problem.request.options.only_final:
-        return code, f"{label} is a pre-release, which --only-final rules out"
+        return f"{label} is a pre-release, which --only-final rules out"
     if release.yanked is not None:
-        return code, f"{label} was yanked ({release.yanked or 'no reason given'}); pin it to use it"
-    return code, f"no release of {name} works with the other packages"
+        return f"{label} was yanked ({release.yanked or 'no reason given'}); pin it to use it"
+    return f"no release of {name} works with the other packages"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,49 +34,51 @@ _BUILT = "built-metadata-v1"
 
 def place_direct(store: Store, problem: Problem) -> Problem:
     """Make each such package the only file of its name, and ask for it by that name."""
-    request, target = problem.request, problem.target
-    named, wanted = [], []
+    request = problem.request
+    for direct in (*request.reserved, *request.members):
+        if _applies(direct, problem):
+            _reserve(store, problem, direct)
+    named = []
+    wanted = []
     placed: dict[str, Direct] = {}
-
-    def applies(direct: Direct) -> bool:
-        if direct.platforms is not None and target.platform not in direct.platforms:
-            return False
-        return any(_holds(direct.marker, target, e) for e in ("", *(request.options.extras or ())))
-
-    def reserve(direct: Direct) -> None:
-        def place() -> Distribution:
-            file = _Placer(store, problem, direct).place()
-            if file.name != direct.name:
-                raise bad_input(
-                    f"{direct.origin}: {direct.written} is {file.name}, not {direct.name}"
-                )
-            for needed in _url_needs(file, direct, target):
-                reserve(needed)
-            return file
-
-        store.reserve(str(direct.name), place)
-
-    for direct in filter(applies, (*request.reserved, *request.members)):
-        reserve(direct)
     queue = [(direct, True) for direct in request.direct]
     for direct, is_asked in queue:
-        if not applies(direct) or (direct.name in placed and not is_asked):
+        if not _applies(direct, problem) or (direct.name in placed and not is_asked):
             if is_asked:
                 named.append(direct)
             continue
         file = _Placer(store, problem, direct).place()
         earlier = placed.setdefault(file.name, direct)
         if (earlier.url, earlier.ref) != (direct.url, direct.ref):
-            raise bad_input(
-                f"{direct.origin}: {earlier.origin} takes {file.name} from another place"
-            )
+            message = f"{earlier.origin} takes {file.name} from another place"
+            raise bad_input(f"{direct.origin}: {message}")
         if is_asked:
             extras = f"[{','.join(sorted(direct.extras))}]" if direct.extras else ""
             wanted.append(Wanted(Requirement(file.name + extras), direct.origin, implied=True))
             named.append(replace(direct, name=file.name))
-        queue += [(each, False) for each in _url_needs(file, direct, target)]
+        queue += [(needed, False) for needed in _url_needs(file, direct, problem.target)]
     request = replace(request, direct=tuple(named), wanted=(*request.wanted, *wanted))
     return replace(problem, request=request)
+
+
+def _applies(direct: Direct, problem: Problem) -> bool:
+    if direct.platforms is not None and problem.target.platform not in direct.platforms:
+        return False
+    return _holds(direct.marker, problem.target, problem.request.options.extras or ())
+
+
+def _reserve(store: Store, problem: Problem, direct: Direct) -> None:
+    """Keep a package's name from the indexes, and read it only if something needs it."""
+
+    def place() -> Distribution:
+        file = _Placer(store, problem, direct).place()
+        if file.name != direct.name:
+            raise bad_input(f"{direct.origin}: {direct.written} is {file.name}, not {direct.name}")
+        for needed in _url_needs(file, direct, problem.target):
+            _reserve(store, problem, needed)
+        return file
+
+    store.reserve(str(direct.name), place)
 
 
 def learn_requirements(store: Store, problem: Problem, file: Distribution) -> bool:
@@ -120,70 +122,75 @@ def _build(store: Store, problem: Problem, folder: Path, label: str, known: Meta
     return build_metadata(folder, label, known, problem.target.python, store.sources)
 
 
-def _holds(marker: Marker | None, target: Target, extra: str = "") -> bool:
-    return marker is None or marker_holds(marker, target.python, target.platform, extra)
+def _holds(marker: Marker | None, target: Target, extras: Iterable[str]) -> bool:
+    """Tell whether a marker holds with no extra, or with one of these."""
+    if marker is None:
+        return True
+    return any(
+        marker_holds(marker, target.python, target.platform, extra) for extra in ("", *extras)
+    )
 
 
 def _url_needs(file: Distribution, direct: Direct, target: Target) -> Iterator[Direct]:
     for needed in filter(None, map(parse_declared, file.metadata().requires)):
-        if needed.url and any(_holds(needed.marker, target, e) for e in ("", *direct.extras)):
+        if needed.url and _holds(needed.marker, target, direct.extras):
             url = needed.url.replace("${", "$%7B")  # only an input may ask for a variable
             entry = Entry(text=f"{needed.name} @ {url}", origin=str(file), folder=Path())
-            yield from filter(None, [parse_direct(entry)])
+            if parsed := parse_direct(entry):
+                yield parsed
 
 
 class _Placer:
+    """Reads one package from its place: a repository, a folder or a file."""
+
     def __init__(self, store: Store, problem: Problem, direct: Direct) -> None:
         self._store = store
         self._problem = problem
         self._direct = direct
 
     def place(self) -> Distribution:
-        """It is read once in a session, however many problems ask for it."""
+        """Return its only file. That is read once in a session, however many problems ask."""
         key = (self._direct.url, self._direct.ref, self._direct.subdirectory, self._direct.editable)
         if key not in self._store.placed:
             self._store.placed[key] = self._read()
         return self._store.placed[key]
 
     def _read(self) -> Distribution:
-        direct, path = self._direct, local_path(self._direct.url)
+        direct = self._direct
+        path = local_path(direct.url)
         if path and not path.exists():
             fix = "paths start at the folder of the file that has them; are submodules checked out?"
             raise self._error("does not exist", fix)
         if direct.is_git:
-            repository = Repository(direct.url, self._store.sources.network)
-            commit = self._pinned_commit(repository.address) or repository.resolve_commit(
-                direct.ref
-            )
-            origin = Origin("git", direct.editable, direct.subdirectory, direct.ref, commit)
-            tree = repository.checkout(commit)
-            return self._tree(tree, File("", repository.address), origin, commit)
+            return self._repository()
         if path and path.is_dir():
             folder = path / (direct.subdirectory or "")
-            return self._tree(
-                folder, File("", folder.as_uri()), Origin("path", direct.editable), None
-            )
+            origin = Origin("path", direct.editable)
+            return self._tree(folder, File("", folder.as_uri()), origin, None)
         placed = self._archive()
         if direct.hashes and not placed.has_hash(direct.hashes):
             message = f"{placed.file.filename} does not have the hash that {direct.origin} gives"
             raise Refused(Finding("hash-mismatch", "error", message, "check the address"))
         return placed
 
+    def _repository(self) -> Distribution:
+        direct = self._direct
+        repository = Repository(direct.url, self._store.sources.network)
+        commit = self._pinned_commit(repository.address) or repository.resolve_commit(direct.ref)
+        origin = Origin("git", direct.editable, direct.subdirectory, direct.ref, commit)
+        return self._tree(repository.checkout(commit), File("", repository.address), origin, commit)
+
     def _pinned_commit(self, url: str) -> str | None:
-        problem = self._problem
-        for name, pin in problem.preferences.pins.items():
-            same = (
-                pin.commit
-                and pin.ref == self._direct.ref
-                and name not in problem.preferences.upgrade
-            )
-            if same and pin.location(problem.lock_dir) == url:
+        preferences = self._problem.preferences
+        for name, pin in preferences.pins.items():
+            is_kept = pin.commit and pin.ref == self._direct.ref and name not in preferences.upgrade
+            if is_kept and pin.location(self._problem.lock_dir) == url:
                 return pin.commit
         return None
 
     def _archive(self) -> Distribution:
         direct = self._direct
-        sha256s = [each for each in direct.hashes if ":" not in each]
+        sha256s = [digest for digest in direct.hashes if ":" not in digest]
         file = File(direct.filename, direct.url, sha256s[0] if len(sha256s) == 1 else None)
         if direct.editable:
             raise self._error("cannot be editable: it is not a folder or a git repository")

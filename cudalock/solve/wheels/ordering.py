@@ -1,4 +1,4 @@
-"""The order in which a project's releases are tried."""
+"""The order in which a project's releases are tried: by variant, toolkit, nearness and date."""
 
 from __future__ import annotations
 
@@ -16,24 +16,36 @@ from cudalock.solve.problem import Problem
 from cudalock.solve.tags import marker_holds
 from cudalock.solve.wheels.releases import Release
 
+Series = tuple[int, int, int]
+
 
 def in_order(name: str, releases: list[Release], problem: Problem, line: CudaLine) -> list[Release]:
-    """`releases` come newest first, which is the order unless there is a reason for another."""
+    """Sort releases that come newest first. With no reason to, return the very same list."""
     if not problem.rules.strictness:
         return releases
+    preferences = problem.preferences
     series = preferred_series(name, releases, problem)
     releases = _by_version(name, releases, problem, line)
-    is_cutoff = not problem.request.options.as_of and name not in problem.preferences.nearest
+    is_cutoff = not problem.request.options.as_of and name not in preferences.nearest
     if series:
         releases = series_first(releases, series, problem)
-    elif is_cutoff and (day := problem.preferences.as_of):
-        later = [r for r in releases if r.files and (r.files[0].file.uploaded or "")[:10] > day]
-        releases = [each for each in releases if each not in later] + later[::-1]
-    if bounds := problem.preferences.preferred.get(name):
-        inside = [r for r in releases if bounds.contains(public_version(r), prereleases=True)]
+    elif is_cutoff and preferences.as_of:
+        later = [release for release in releases if is_after(release, preferences.as_of)]
+        releases = [release for release in releases if release not in later] + later[::-1]
+    if bounds := preferences.preferred.get(name):
+        inside = [
+            release
+            for release in releases
+            if bounds.contains(public_version(release), prereleases=True)
+        ]
         inside.sort(key=public_version, reverse=True)
-        releases = inside + [each for each in releases if each not in inside]
+        releases = inside + [release for release in releases if release not in inside]
     return releases
+
+
+def is_after(release: Release, day: str) -> bool:
+    """Tell whether a release's best file was uploaded after a day."""
+    return bool(release.files) and (release.files[0].file.uploaded or "")[:10] > day
 
 
 def _by_version(
@@ -41,26 +53,39 @@ def _by_version(
 ) -> list[Release]:
     if name in torch_index_packages():
         led = _leading_variant(problem)
-        releases = sorted(releases, key=lambda r: _variant_rank(name, r.version, problem, led))
+        releases = sorted(
+            releases, key=lambda release: _variant_rank(name, release.version, problem, led)
+        )
         releases.sort(key=public_version, reverse=True)
     if name in problem.preferences.nearest:
         origin, upward = problem.preferences.nearest[name]
-        above = sorted((r for r in releases if public_version(r) >= origin), key=public_version)
+        above = sorted(
+            (release for release in releases if public_version(release) >= origin),
+            key=public_version,
+        )
         below = [release for release in releases if public_version(release) < origin]
         # Another variant of the same release is nearer than any other release.
-        variants = [r for r in above if r.version.local and public_version(r) == origin]
+        variants = [
+            release
+            for release in above
+            if release.version.local and public_version(release) == origin
+        ]
         others = [release for release in above if release not in variants]
         return above + below if upward else variants + below + others
     if family_of(name) is None:
         return releases
-    return sorted(releases, key=lambda each: _distance(toolkit_of(name, each.version), line.anchor))
+    return sorted(
+        releases, key=lambda release: _distance(toolkit_of(name, release.version), line.anchor)
+    )
 
 
 def public_version(release: Release) -> Version:
+    """Return a release's version without a variant such as +cu126."""
     return Version(release.version.public) if release.version.local else release.version
 
 
 def toolkit_of(name: str, version: Version) -> CudaVersion | None:
+    """Return the CUDA release that a wheel of the toolkit belongs to; None for other wheels."""
     family = family_of(name)
     if family and family.is_toolkit:
         return CudaVersion(version.major, version.minor)
@@ -81,17 +106,16 @@ def variant_of(version: str) -> str | None:
 
 def requested_variants(problem: Problem) -> Iterator[tuple[str, str]]:
     """The names and versions in lines such as torch==2.4.1+cu118."""
-    request, target = problem.request, problem.target
-    for requirement in (each.requirement for each in (*request.wanted, *request.constraints)):
-        marker = requirement.marker
-        if marker is None or marker_holds(marker, target.python, target.platform):
-            yield from (
-                (name, clause.version)
-                for clause in requirement.specifier
-                if clause.operator == "==" and variant_of(clause.version)
-                for name in meanings(requirement.name)
-                if name in torch_index_packages()
-            )
+    target = problem.target
+    for line in (*problem.request.wanted, *problem.request.constraints):
+        marker = line.requirement.marker
+        if marker and not marker_holds(marker, target.python, target.platform):
+            continue
+        for clause in line.requirement.specifier:
+            if clause.operator == "==" and variant_of(clause.version):
+                for name in meanings(line.requirement.name):
+                    if name in torch_index_packages():
+                        yield name, clause.version
 
 
 def _leading_variant(problem: Problem) -> str | None:
@@ -106,7 +130,8 @@ def _variant_rank(
     name: str, version: Version, problem: Problem, leading: str | None
 ) -> tuple[object, ...]:
     """The main index's build, then the newest CUDA that the driver fully supports."""
-    driver, cuda = problem.target.driver, cuda_of_name(name, version)
+    driver = problem.target.driver
+    cuda = cuda_of_name(name, version)
     if version.local is None:
         return (2,)
     if version.local == leading:
@@ -116,10 +141,11 @@ def _variant_rank(
         return (1,) if wanted else (4,)
     if cuda is None:
         return (5,)
-    return (3, _distance(cuda, driver.cuda if driver else cuda), [-n for n in cuda.earliest])
-
-
-Series = tuple[int, int, int]
+    return (
+        3,
+        _distance(cuda, driver.cuda if driver else cuda),
+        [-number for number in cuda.earliest],
+    )
 
 
 def series_of(version: Version, problem: Problem) -> Series:
@@ -130,20 +156,25 @@ def series_of(version: Version, problem: Problem) -> Series:
 
 def current_on(releases: Iterable[Release], day: str) -> Release | None:
     """The highest final release that was out by a day. `releases` come newest first."""
-    finals = (each for each in releases if not each.version.is_prerelease)
-    return next((each for each in finals if "" < each.day <= day), None)
+    finals = (release for release in releases if not release.version.is_prerelease)
+    return next((release for release in finals if release.was_out_by(day)), None)
 
 
 def can_be_dated(name: str) -> bool:
-    """Data stays fresh, and NVIDIA's libraries follow their framework."""
+    """Tell whether a package may be kept near a day.
+
+    Data stays fresh, and NVIDIA's libraries follow their framework.
+    """
     family = family_of(name)
-    return not (
-        is_timeless(name) or (family and (family.follows_framework or family.role == "bindings"))
-    )
+    if family and (family.follows_framework or family.role == "bindings"):
+        return False
+    return not is_timeless(name)
 
 
 def preferred_series(name: str, releases: Iterable[Release], problem: Problem) -> Series | None:
-    preferences, as_of = problem.preferences, problem.request.options.as_of
+    """Return the series that was current on the day that a package is kept near, if any."""
+    preferences = problem.preferences
+    as_of = problem.request.options.as_of
     day = preferences.days.get(name) or (as_of and str(as_of))
     if not day or name in preferences.nearest or not can_be_dated(name):
         return None
@@ -152,12 +183,14 @@ def preferred_series(name: str, releases: Iterable[Release], problem: Problem) -
 
 
 def series_first(releases: list[Release], series: Series, problem: Problem) -> list[Release]:
-    """That series, then each later one, then the earlier ones. A later wheel beats an sdist."""
+    """Sort a series first, then the later ones, then the earlier. A wheel beats an sdist."""
 
     def place(release: Release) -> tuple[int, Series]:
         own = series_of(release.version, problem)
         if own < series:
             return 2, series
-        return 0 if release.has_whole_wheel else 1, own
+        if release.has_whole_wheel:
+            return 0, own
+        return 1, own
 
     return sorted(releases, key=place)

@@ -21,6 +21,7 @@ def of_releases(start: int, end: int) -> int:
 
 
 def of_numbers(numbers: Iterable[int]) -> int:
+    """Return both positions of each of these releases."""
     return sum(3 << 2 * number for number in numbers)
 
 
@@ -45,11 +46,11 @@ def matching(versions: Sequence[Version], clause: Specifier) -> int:
         return clause.contains(version, prereleases=True)
 
     if clause.operator == "===":
-        return of_numbers(number for number, each in enumerate(versions) if allows(each))
+        return of_numbers(number for number, version in enumerate(versions) if allows(version))
     end = len(versions)
     if clause.operator in (">", ">="):
-        return of_releases(0, bisect_left(versions, True, key=lambda each: not allows(each)))
+        return of_releases(0, bisect_left(versions, True, key=lambda version: not allows(version)))
     if clause.operator in ("==", "~="):
         lowest = Version(clause.version.replace(".*", ".dev0"))
-        end = bisect_left(versions, True, key=lambda each: each < lowest)
+        end = bisect_left(versions, True, key=lambda version: version < lowest)
     return of_releases(bisect_left(versions, True, hi=end, key=allows), end)

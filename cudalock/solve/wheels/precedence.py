@@ -41,6 +41,7 @@ class Precedence:
         self._turns: dict[str, int] = {}
 
     def meet(self, name: str) -> None:
+        """Note a package, if this is the first time that it is needed."""
         self._met.setdefault(name, len(self._met))
 
     def place(self, name: str) -> tuple[int, int, int]:
@@ -55,7 +56,8 @@ class Precedence:
         A package that needs another knows better than that one, unless the other stands higher and
         a release nearby leaves it alone. `later` has the next files, each with whether it does.
         """
-        own, highest = self._standing(best.name), min(map(self._standing, others))
+        own = self._standing(best.name)
+        highest = min(map(self._standing, others))
         turn = self._turns.get(best.name, 0) + 1
         if turn > _MOST_TURNS or any(self._turns.get(name, 0) >= _MOST_TURNS for name in others):
             return False
@@ -77,6 +79,7 @@ class Precedence:
 
 
 def _slides(best: Distribution, later: Iterable[tuple[Distribution, bool]]) -> bool:
+    """Tell whether a release near the best one leaves the other packages alone."""
     for file, serves in itertools.islice(later, _MOST_STEPS):
         if _days_between(file, best) > _MOST_DAYS:
             return False
@@ -86,9 +89,10 @@ def _slides(best: Distribution, later: Iterable[tuple[Distribution, bool]]) -> b
 
 
 def _days_between(one: Distribution, other: Distribution) -> int:
-    """0 where the index gives no dates."""
+    """Return the days between two uploads; 0 where the index gives no dates."""
     try:
-        first, second = (date.fromisoformat((e.file.uploaded or "")[:10]) for e in (one, other))
+        first = date.fromisoformat((one.file.uploaded or "")[:10])
+        second = date.fromisoformat((other.file.uploaded or "")[:10])
     except ValueError:
         return 0
     return abs((second - first).days)

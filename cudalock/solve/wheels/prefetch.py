@@ -19,6 +19,8 @@ _MOST_AHEAD_IN_A_SLIDE = 48
 
 
 class ReadingAhead:
+    """Follows one search, and starts the reads that it will probably need next."""
+
     def __init__(self, candidates: Candidates, store: Store) -> None:
         self._candidates = candidates
         self._store = store
@@ -26,7 +28,7 @@ class ReadingAhead:
         self._slid_to: dict[str, int] = {}
 
     def reached(self, file: Distribution, needs: Iterable[Need]) -> None:
-        """The resolver is looking at a file that has these needs."""
+        """Note that the resolver is looking at a file, and follow that file's needs."""
         self._store.progress(f"looking at {file}")
         self._visits[file.name] = visits = self._visits.get(file.name, 0) + 1
         if visits <= _MOST_AHEAD:  # further down a list, its releases need the same packages
@@ -46,17 +48,16 @@ class ReadingAhead:
         """Yield candidates. The further down a list the resolver is, the more are fetched ahead."""
         waiting: deque[Candidate] = deque()
         for steps in itertools.count():
-            waiting.extend(itertools.islice(first, 0 if waiting else 1))
-            if not waiting:
+            candidate = waiting.popleft() if waiting else next(first, None)
+            if candidate is None:
                 break
-            candidate = waiting.popleft()
             self._slide(candidate)
             if not candidate.file.is_cached:
-                steps += self._visits.get(candidate.file.name, 0)
-                more = max(0, min(steps // 2, _MOST_AHEAD) - len(waiting))
+                depth = steps + self._visits.get(candidate.file.name, 0)
+                more = max(0, min(depth // 2, _MOST_AHEAD) - len(waiting))
                 waiting.extend(itertools.islice(first, more))
-                for each in waiting:
-                    self._store.read_ahead(each.file, partial(self._look_at, each.file))
+                for upcoming in waiting:
+                    self._store.read_ahead(upcoming.file, partial(self._look_at, upcoming.file))
             yield candidate
         yield from then
 

@@ -9,7 +9,8 @@ from __future__ import annotations
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 from nab_resolver.errors import ResolutionError, ResolutionLimitError, ResolutionTerminatedError
@@ -31,6 +32,8 @@ _CONFLICTS_KEPT = 3  # for each pair of packages; later ones repeat them for old
 
 @dataclass(frozen=True, slots=True)
 class Unsolved:
+    """The evidence that a failed search leaves behind."""
+
     conflicts: list[list[Edge]]
     edges: Mapping[str, list[Edge]]
     gave_up: bool
@@ -120,6 +123,25 @@ class _Node(NamedTuple):
         return bool(self.extras or self.demand)
 
 
+class _Skipped(NamedTuple):
+    """The candidates that one dependency rules out."""
+
+    positions: int = 0
+    wanted: int = 0
+    """All the positions of that dependency which they would take."""
+
+
+@dataclass(slots=True)
+class _Pass:
+    """What one pass over a package's candidates has found, by the dependency at fault."""
+
+    ruled_out: dict[_Node, _Skipped] = field(default_factory=dict)
+    dead_ends: dict[_Node, int] = field(default_factory=dict)
+    """The first candidate for which the dependency has no release left."""
+    clashing: dict[_Node, int] = field(default_factory=dict)
+    """The dependency's own positions that are known to clash."""
+
+
 class _Resolver(Resolver[_Node, int]):
     """Only the provider asks for a step back beyond those of PubGrub itself."""
 
@@ -131,7 +153,9 @@ class _Provider(BaseProvider[_Node, int]):
         self, candidates: Candidates, ahead: ReadingAhead, late: dict[str, list[Candidate]]
     ) -> None:
         """`late` has the files, such as yanked ones, that an earlier run admitted too late."""
-        self._candidates, self._ahead, self._late = candidates, ahead, late
+        self._candidates = candidates
+        self._ahead = ahead
+        self._late = late
         self.must_run_again = False
         self._roots = candidates.needs.unsupplied(candidates.needs.roots)
         self._precedence = Precedence(candidates)
@@ -170,42 +194,33 @@ class _Provider(BaseProvider[_Node, int]):
     def receive_partial_solution_hint(
         self, positive_ranges: Mapping[_Node, Any], decisions: Mapping[_Node, int]
     ) -> None:
-        self._ranges, self._decisions = positive_ranges, decisions
+        self._ranges = positive_ranges
+        self._decisions = decisions
 
     def prioritize(self, package: _Node, version_range: Any, *counts: Any, **more: Any) -> Any:
-        """A node that has no choice, or is tied to another, goes as soon as that one has."""
+        """Return a sort key. A node that has no choice, or is tied to another, goes early."""
         bits = version_range.bits
-        is_forced = (bits >= 0 and bits.bit_count() <= 2) or package in self._urgent
-        if is_forced or any(each.need.is_pin for each in self._root_edges.get(package.name, ())):
-            return (False, *self._precedence.place(package.name), package.is_tied)
-        return (True, *self._precedence.place(package.name), package.is_tied)
+        is_forced = (
+            (bits >= 0 and bits.bit_count() <= 2)
+            or package in self._urgent
+            or any(edge.need.is_pin for edge in self._root_edges.get(package.name, ()))
+        )
+        return (not is_forced, *self._precedence.place(package.name), package.is_tied)
 
     def choose_version(self, package: _Node, version_range: Any) -> int | None:
-        name, within = package.name, version_range.bits
+        """Return the best position that nothing rules out, and queue clauses for earlier ones."""
+        name = package.name
         base = self._ranges.get(_Node(name)) if package.is_tied else None
-        within &= base.bits if base else EVERYTHING
+        within = version_range.bits & (base.bits if base else EVERYTHING)
         edges = self._active_edges(name)
-        needs = [*(edge.need for edge in edges), *self._candidates.needs.limits_on(name)]
-        # For each need that rules candidates out: their positions, and all that they would take.
-        ruled_out: dict[_Node, tuple[int, int]] = {}
-        chosen, dead = None, defaultdict[_Node, int](int)
-        dead_ends: dict[_Node, int] = {}  # the first candidate that each is a dead end of
-        for candidate in self._acceptable(package, needs, within):
-            self._files[name, candidate.position] = candidate.file
-            blocker = self._blocker(package, candidate, needs, within, is_best=not ruled_out)
-            if blocker is None and (blocker := self._dead_end(package, candidate, dead)):
-                dead_ends.setdefault(blocker, candidate.position)
-            if blocker is None:
-                chosen = candidate.position
-                break
-            skipped, taken = ruled_out.get(blocker, (0, 0))
-            wanted = self._dependencies[package, candidate.position][blocker]
-            ruled_out[blocker] = (skipped | 1 << candidate.position, taken | wanted.bits)
-        if chosen is None and dead_ends:
-            chosen = self._enter_dead_end(package, version_range.bits, ruled_out, dead_ends)
-        for blocker, (skipped, taken) in ruled_out.items():
-            self._add_clause(package, skipped, Term(blocker, _Range(taken), positive=False))
-        if chosen is None and not ruled_out:
+        found = _Pass()
+        chosen = self._first_unblocked(package, edges, within, found)
+        if chosen is None and found.dead_ends:
+            chosen = self._enter_dead_end(package, version_range.bits, found)
+        for blocker, skipped in found.ruled_out.items():
+            term = Term(blocker, _Range(skipped.wanted), positive=False)
+            self._add_clause(package, skipped.positions, term)
+        if chosen is None and not found.ruled_out:
             self._note_conflict(name, name, edges)
             self._exhausted[name] |= within
             if base and within != version_range.bits:
@@ -221,7 +236,8 @@ class _Provider(BaseProvider[_Node, int]):
 
     def get_dependencies(self, package: _Node, version: int) -> dict[_Node, _Range]:
         if (package, version) not in self._dependencies:
-            file, needs = self._files[package.name, version], []
+            file = self._files[package.name, version]
+            needs = []
             if not package.demand:
                 needs = self._candidates.needs.dependencies(file, package.extras)
             self._ahead.reached(file, needs)
@@ -237,17 +253,40 @@ class _Provider(BaseProvider[_Node, int]):
         """Nothing is widened: `choose_version` rules out runs of releases in one clause."""
 
     def consume_pending_clauses(self) -> list[Incompatibility[_Node, int]]:
-        clauses, self._clauses = self._clauses, []
+        clauses = self._clauses
+        self._clauses = []
         return clauses
 
     def consume_force_backtrack_targets(self) -> list[_Node]:
-        nodes, self._to_undo = self._to_undo, []
+        nodes = self._to_undo
+        self._to_undo = []
         return nodes
 
+    def _first_unblocked(
+        self, node: _Node, edges: Sequence[Edge], within: int, found: _Pass
+    ) -> int | None:
+        """Return the first candidate that no dependency blocks, and note the rest in `found`."""
+        needs = [*(edge.need for edge in edges), *self._candidates.needs.limits_on(node.name)]
+        for candidate in self._acceptable(node, needs, within):
+            self._files[node.name, candidate.position] = candidate.file
+            blocker = self._blocker(node, candidate, needs, within, is_best=not found.ruled_out)
+            if blocker is None:
+                blocker = self._dead_end(node, candidate, found)
+                if blocker is None:
+                    return candidate.position
+                found.dead_ends.setdefault(blocker, candidate.position)
+            skipped = found.ruled_out.get(blocker, _Skipped())
+            wanted = self._dependencies[node, candidate.position][blocker]
+            found.ruled_out[blocker] = _Skipped(
+                skipped.positions | 1 << candidate.position, skipped.wanted | wanted.bits
+            )
+        return None
+
     def _acceptable(self, node: _Node, needs: Sequence[Need], within: int) -> Iterator[Candidate]:
-        """Those that could be used if nothing else were chosen. A misfit is simply passed over."""
-        candidates, misfits = self._candidates, []
-        late = [each for each in self._late[node.name] if within >> each.position & 1]
+        """Yield the candidates that could be used if nothing else were chosen."""
+        candidates = self._candidates
+        misfits = []
+        late = [other for other in self._late[node.name] if within >> other.position & 1]
         own = [need for need in needs if need.wanted]
         for candidate in self._ahead.walk(candidates.in_order(node.name, needs, within), late):
             if candidate in late and not candidates.meets(candidate.file, own):
@@ -261,8 +300,8 @@ class _Provider(BaseProvider[_Node, int]):
                 yield fitting
         if candidates.problem.rules.strictness < Strictness.STRICT:
             # One that would run, but for the others' CUDA, shows the real obstacle best.
-            misfits.sort(key=lambda each: not candidates.misfits.only_mismatches(each.file))
-            yield from (each for each in misfits if self._is_usable(node, each.file))
+            misfits.sort(key=lambda other: not candidates.misfits.only_mismatches(other.file))
+            yield from (other for other in misfits if self._is_usable(node, other.file))
 
     def _is_usable(self, node: _Node, file: Distribution) -> bool:
         if node.demand and node.demand.objection(file.evidence()):
@@ -283,81 +322,76 @@ class _Provider(BaseProvider[_Node, int]):
         Where the best candidate is kept out by a mere choice that ranks below it, that is undone.
         """
         clashes = self._clashes(node, candidate)
-        chosen = [each for each in clashes if self._could_move(node, candidate, each)]
-        if is_best and clashes and chosen == clashes:
+        if not clashes:
+            return None
+        movable = [other for other in clashes if self._could_move(node, candidate, other)]
+        if is_best and movable == clashes:
             later = (
-                (each.file, not self._clashes(node, each))
-                for each in self._acceptable(node, needs, within & ~(1 << candidate.position))
+                (rival.file, not self._clashes(node, rival))
+                for rival in self._acceptable(node, needs, within & ~(1 << candidate.position))
             )
-            names = [each.name for each in chosen]
+            names = [other.name for other in movable]
             if self._precedence.overrules(candidate.file, names, later):
                 self._to_undo += [_Node(name) for name in names if _Node(name) in self._decisions]
-                self._to_undo += [each for each in chosen if each.is_tied]
+                self._to_undo += [other for other in movable if other.is_tied]
                 return None
-        for other in clashes[:1]:
-            edges = self._edges[other.name].get(node, {}).get(candidate.position, [])
-            self._note_conflict(node.name, other.name, [*self._active_edges(other.name), *edges])
-            return other
-        return None
+        blocker = clashes[0]
+        edges = self._edges[blocker.name].get(node, {}).get(candidate.position, [])
+        self._note_conflict(node.name, blocker.name, [*self._active_edges(blocker.name), *edges])
+        return blocker
 
-    def _dead_end(self, node: _Node, candidate: Candidate, dead: dict[_Node, int]) -> _Node | None:
-        """A dependency that slides in step with a candidate, and has no release left that would do.
+    def _dead_end(self, node: _Node, candidate: Candidate, found: _Pass) -> _Node | None:
+        """Return a dependency that slides in step with a candidate, and has no release left.
 
         PubGrub would learn one clause for each such pair, which takes quadratic time.
-        `dead` gathers the positions that were found to clash.
         """
         if self._to_undo or not self._ahead.is_sliding(node.name):
             return None
         if forbidden := self._forbidden(node, candidate):
             return forbidden
         for other, wanted in self._dependencies[node, candidate.position].items():
-            if (
-                other.name == node.name
-                or other in self._decisions
-                or not self._ahead.is_sliding(other.name)
-            ):
-                continue
-            needs = [edge.need for edge in self._edges[other.name][node][candidate.position]]
-            needs += [edge.need for edge in self._root_edges.get(other.name, ())]
-            needs += self._candidates.needs.limits_on(other.name)
-            for each in self._acceptable(other, needs, wanted.bits & ~dead[other]):
-                if not (self._clashes(other, each) or self._forbidden(other, each)):
-                    break
-                dead[other] |= 1 << each.position
-            else:
-                return other
+            is_open = other.name != node.name and other not in self._decisions
+            if is_open and self._ahead.is_sliding(other.name):
+                edges = self._edges[other.name][node][candidate.position]
+                if not self._has_release_left(other, edges, wanted.bits, found):
+                    return other
         return None
 
-    def _enter_dead_end(
-        self,
-        node: _Node,
-        within: int,
-        ruled_out: dict[_Node, tuple[int, int]],
-        dead_ends: Mapping[_Node, int],
-    ) -> int | None:
+    def _has_release_left(self, node: _Node, edges: list[Edge], within: int, found: _Pass) -> bool:
+        """Tell whether a dependency has a candidate whose own dependencies can be had."""
+        needs = [edge.need for edge in (*edges, *self._root_edges.get(node.name, ()))]
+        needs += self._candidates.needs.limits_on(node.name)
+        found.clashing.setdefault(node, 0)
+        for candidate in self._acceptable(node, needs, within & ~found.clashing[node]):
+            if not (self._clashes(node, candidate) or self._forbidden(node, candidate)):
+                return True
+            found.clashing[node] |= 1 << candidate.position
+        return False
+
+    def _enter_dead_end(self, node: _Node, within: int, found: _Pass) -> int | None:
         """Go on where each candidate is a dead end, since their clauses alone rule nothing out.
 
         If one dependency is at fault, its clause is widened over the files that are no candidates.
         It is then required and chosen next, and fails once for all. Otherwise the first candidate
         is returned, to fail alone.
         """
-        (other, first), *more = dead_ends.items()
-        if more or node.is_tied or (node, within) in self._widened:
-            return first
+        other, first_position = next(iter(found.dead_ends.items()))
+        if len(found.dead_ends) > 1 or node.is_tied or (node, within) in self._widened:
+            return first_position
         self._widened.add((node, within))
         self._urgent.add(other)
-        for skipped, _ in ruled_out.values():
-            within &= ~skipped
+        for skipped in found.ruled_out.values():
+            within &= ~skipped.positions
         self._exhausted[node.name] |= within
-        skipped, taken = ruled_out[other]
-        ruled_out[other] = (skipped | within, taken)
+        skipped = found.ruled_out[other]
+        found.ruled_out[other] = skipped._replace(positions=skipped.positions | within)
         return None
 
     def _forbidden(self, node: _Node, candidate: Candidate) -> _Node | None:
         """A dependency of which the user's bounds allow no release that the candidate takes."""
         for other, wanted in self.get_dependencies(node, candidate.position).items():
             needs = [edge.need for edge in self._root_edges.get(other.name, ())]
-            if any(not wanted.bits & self._candidates.releases.matching(each) for each in needs):
+            if any(not wanted.bits & self._candidates.releases.matching(need) for need in needs):
                 return other
         return None
 
@@ -393,13 +427,12 @@ class _Provider(BaseProvider[_Node, int]):
                 nodes.append(_Node(need.name, demand=need.demand))
             for node in nodes:
                 known = required.get(node)
-                # No file has this position, so a need that nothing meets fails at its package.
-                required[node] = _Range(
-                    (known.bits if known else EVERYTHING) & bits or self._beyond(need)
-                )
+                allowed = known.bits & bits if known else bits
+                required[node] = _Range(allowed or self._beyond(need))
         return required
 
     def _beyond(self, need: Need) -> int:
+        """Return a position that no file has, so that a need which nothing meets fails there."""
         return 1 << 2 * len(self._candidates.releases.of(need.name))
 
     def _record(self, node: _Node, position: int, parent: ReleaseId, needs: Sequence[Need]) -> None:
@@ -439,19 +472,21 @@ class _Provider(BaseProvider[_Node, int]):
     def _unsolved(self, in_proof: set[str] | None) -> Unsolved:
         """Conflicts that the search got round are no part of the proof, and are left out."""
         proved = [pair for pair in self._conflicts if in_proof and in_proof.issuperset(pair)]
-        conflicts = [each for pair in proved or self._conflicts for each in self._conflicts[pair]]
+        conflicts = [kept for pair in proved or self._conflicts for kept in self._conflicts[pair]]
         edges = {name: list(listed) for name, listed in self._root_edges.items()}
         for name, by_node in self._edges.items():
             for by_position in by_node.values():
-                edges.setdefault(name, []).extend(e for each in by_position.values() for e in each)
+                edges.setdefault(name, []).extend(chain.from_iterable(by_position.values()))
         return Unsolved(conflicts, edges, gave_up=in_proof is None)
 
 
 def _names_in(proof: Incompatibility[Any, Any] | None) -> Iterator[str]:
-    waiting, seen = [proof], set()
+    """Yield the packages that a proof of failure mentions."""
+    waiting = [proof]
+    seen = set()
     while waiting:
         step = waiting.pop()
         if step is not None and id(step) not in seen:
             seen.add(id(step))
-            yield from (t.package.name for t in step.terms if isinstance(t.package, _Node))
+            yield from (term.package.name for term in step.terms if isinstance(term.package, _Node))
             waiting += [step.cause_left, step.cause_right]

@@ -39,7 +39,7 @@ class _Choice(NamedTuple):
 
 
 class Release:
-    """Its files are looked at only when needed, which for most releases is never."""
+    """One version of a project. Its files are looked at only when needed, mostly never."""
 
     __slots__ = ("_choice", "_choose", "_listed", "number", "version")
 
@@ -63,6 +63,7 @@ class Release:
 
     @property
     def obstacle(self) -> Obstacle | None:
+        """Why the target can install none of its files, if so."""
         return self._chosen().obstacle
 
     @property
@@ -72,12 +73,13 @@ class Release:
 
     @property
     def yanked(self) -> str | None:
+        """The reason for which its best file was withdrawn, which may be empty; else None."""
         return self.files[0].file.yanked if self.files else None
 
     @property
     def day(self) -> str:
         """When its first file was uploaded, as 2021-05-25. Empty if the index does not say."""
-        return min((each.file.uploaded or "" for each in self._listed), default="")[:10]
+        return min((file.file.uploaded or "" for file in self._listed), default="")[:10]
 
     def was_out_by(self, day: str) -> bool:
         """Tell whether the index says that it was uploaded on a day or before."""
@@ -87,30 +89,29 @@ class Release:
     @property
     def labels(self) -> list[str]:
         """Those of its wheel variants."""
-        return sorted({each.label for each in self._listed} - {""})
+        return sorted({file.label for file in self._listed} - {""})
 
     @property
     def has_wheel(self) -> bool:
+        """Whether its best file is a wheel."""
         return bool(self.files) and self.files[0].file.is_wheel
 
     @property
     def has_whole_wheel(self) -> bool:
-        """False too for a plain wheel beside ones for Windows and macOS that bundle a library."""
+        """Whether it has a wheel, and not a plain one where Windows and macOS get a library."""
         if not (self.has_wheel and self.files[0].file.filename.endswith("-any.whl")):
             return self.has_wheel
-        names = [each.file.filename for each in self._listed if each.file.is_wheel]
-        systems = {each for each in ("linux", "macosx", "-win") if any(each in n for n in names)}
-        return systems != {"macosx", "-win"}
+        names = " ".join(file.file.filename for file in self._listed if file.file.is_wheel)
+        return "linux" in names or not ("macosx" in names and "-win" in names)
 
     @property
     def any_wheel(self) -> Distribution | None:
         """The target's wheel, else one for another Python or system, whose code is the same."""
         if self.has_wheel:
             return self.files[0]
-        wheels = (each for each in self._listed if each.file.is_wheel and not each.label)
-        return min(
-            wheels, key=lambda e: ("linux" not in e.file.filename, e.file.filename), default=None
-        )
+        wheels = [file for file in self._listed if file.file.is_wheel and not file.label]
+        for_linux = [wheel for wheel in wheels if "linux" in wheel.file.filename]
+        return min(for_linux or wheels, key=attrgetter("file.filename"), default=None)
 
     def _chosen(self) -> _Choice:
         self._choice = self._choice or self._choose(self._listed)
@@ -118,9 +119,10 @@ class Release:
 
 
 def by_version(files: Iterable[Distribution]) -> ByVersion:
+    """Group files by their version."""
     groups = defaultdict(list)
-    for each in files:
-        groups[each.version].append(each)
+    for file in files:
+        groups[file.version].append(file)
     return groups
 
 
@@ -136,7 +138,7 @@ class Releases:
         self._matching: dict[tuple[str, str | None], int] = {}
 
     def of(self, name: str) -> list[Release]:
-        """Newest first."""
+        """Return a project's releases, newest first."""
         if name not in self._known:
             listed = self._files(name)
             if name not in self._known:  # another thread has often been waiting for the same page
@@ -158,8 +160,9 @@ class Releases:
         return self._matching[key]
 
     def prereleases(self, name: str) -> int:
+        """Return the positions of a project's pre-releases."""
         if (name, None) not in self._matching:
-            early = (each.number for each in self.of(name) if each.version.is_prerelease)
+            early = (release.number for release in self.of(name) if release.version.is_prerelease)
             self._matching[name, None] = positions.of_numbers(early)
         return self._matching[name, None]
 
@@ -177,32 +180,36 @@ class Releases:
         return self._versions_by_name[name]
 
     def _choose(self, listed: Sequence[Distribution]) -> _Choice:
-        files = [each for each in listed if not each.label]
+        files = [file for file in listed if not file.label]
         if listed and not files:
             text = "has only wheel variants, which installers do not take yet"
             return _Choice((), Obstacle("platform", text))
         if not files:
             return _Choice((), Obstacle("platform", "has no file at an address that may be used"))
         python = self._target.python
-        allowed = [each for each in files if allows_python(each.file.requires_python, python)]
-        ranked = [(rank, each) for each in allowed if (rank := self._rank(each)) is not None]
+        allowed = [file for file in files if allows_python(file.file.requires_python, python)]
+        ranks = {file: rank for file in allowed if (rank := self._rank(file)) is not None}
         # The sdists of GPU packages are placeholders, or take hours and a toolkit to build.
-        sdists = [e for e in allowed if not e.tags and (e.origin or not family_of(e.name))]
-        sdist = min(sdists, key=lambda each: each.file.filename, default=None)
-        if ranked:
-            ranked.sort(key=lambda pair: pair[1].build, reverse=True)
-            ranked.sort(key=lambda pair: (pair[1].file.yanked is not None, pair[0]))
-            return _Choice(tuple(each for _, each in ranked), sdist=sdist)
+        sdists = [
+            file for file in allowed if not file.tags and (file.origin or not family_of(file.name))
+        ]
+        sdist = min(sdists, key=lambda file: file.file.filename, default=None)
+        if ranks:
+            wheels = sorted(ranks, key=attrgetter("build"), reverse=True)
+            wheels.sort(key=lambda wheel: (wheel.file.yanked is not None, ranks[wheel]))
+            return _Choice(tuple(wheels), sdist=sdist)
         if not allowed:
             needed = files[0].file.requires_python
             return _Choice((), Obstacle("python", f"needs Python {needed}"))
-        obstacle = self._obstacle([each for each in files if each.tags])
+        obstacle = self._obstacle([file for file in files if file.tags])
         if obstacle.kind == "platform" and sdist:
             return _Choice((sdist,))
         return _Choice((), obstacle, sdist)
 
     def _rank(self, file: Distribution) -> int | None:
-        return min((self._ranks[t] for t in file.tags or () if t in self._ranks), default=None)
+        return min(
+            (self._ranks[tag] for tag in file.tags or () if tag in self._ranks), default=None
+        )
 
     def _obstacle(self, wheels: Collection[Distribution]) -> Obstacle:
         target = self._target

@@ -15,7 +15,7 @@ from cudalock.evidence.distribution import Distribution
 from cudalock.solve.solution import Choice, Edge, Failure, Need, ReleaseId, Result, Solution
 from cudalock.solve.wheels.candidates import Candidates
 from cudalock.solve.wheels.needs import NO_EXTRAS
-from cudalock.solve.wheels.ordering import preferred_series, series_of
+from cudalock.solve.wheels.ordering import is_after, preferred_series, series_of
 from cudalock.solve.wheels.prefetch import ReadingAhead
 from cudalock.solve.wheels.pubgrub import Unsolved, run_pubgrub
 from cudalock.solve.wheels.releases import Release
@@ -23,7 +23,9 @@ from cudalock.solve.wheels.store import Store
 
 
 def resolve_wheels(candidates: Candidates, store: Store) -> Result:
-    problem, combination = candidates.problem, candidates.combination
+    """Choose the wheels, and measure how good the choice is, for comparing it with others."""
+    problem = candidates.problem
+    combination = candidates.combination
     files = run_pubgrub(candidates, ReadingAhead(candidates, store))
     if isinstance(files, Unsolved):
         return Failure(
@@ -36,7 +38,7 @@ def resolve_wheels(candidates: Candidates, store: Store) -> Result:
         )
     edges = _edges(candidates, files)
     choices = {name: _choice(candidates, files[name], edges[name]) for name in edges}
-    choices |= {each.name: each for each in _vouched_for(choices, edges)}
+    choices |= {choice.name: choice for choice in _vouched_for(choices, edges)}
     requested = {name for name in edges if any(edge.parent is None for edge in edges[name])}
     ranked = (
         requested | (problem.preferences.upgrade & edges.keys()) | set(filter(is_framework, edges))
@@ -44,7 +46,7 @@ def resolve_wheels(candidates: Candidates, store: Store) -> Result:
     newer = {}
     for name in ranked:
         releases = newer_releases(candidates, choices[name], edges[name])
-        newer[name] = [Version(each.version.public) for each in releases if each.files]
+        newer[name] = [Version(release.version.public) for release in releases if release.files]
     to_keep_near = (requested | problem.preferences.nearest.keys()) & choices.keys()
     return Solution(
         problem=problem,
@@ -60,8 +62,9 @@ def resolve_wheels(candidates: Candidates, store: Store) -> Result:
 
 def newer_releases(candidates: Candidates, choice: Choice, edges: Sequence[Edge]) -> list[Release]:
     """Releases that the user's own lines allow and that were passed over, newest first."""
-    chosen, asked = choice.release, [edge.need for edge in edges if edge.parent is None]
-    later = takewhile(lambda each: each.version > chosen, candidates.releases.of(choice.name))
+    chosen = choice.release
+    asked = [edge.need for edge in edges if edge.parent is None]
+    later = takewhile(lambda release: release.version > chosen, candidates.releases.of(choice.name))
     return [
         release
         for release in later
@@ -110,41 +113,46 @@ def _choice(candidates: Candidates, file: Distribution, edges: Sequence[Edge]) -
 def _vouched_for(
     choices: Mapping[str, Choice], edges: Mapping[str, Sequence[Edge]]
 ) -> Iterator[Choice]:
-    """A package that pins both an extension and torch tells which torch that was built for."""
+    """Yield the extensions whose torch is known because one package pins both them and it."""
     for name, choice in choices.items():
         if choice.evidence.gap != UNKNOWN_TORCH or "torch" not in choices:
             continue
-        parents = [{e.parent for e in edges[each] if e.need.is_pin} for each in (name, "torch")]
-        if (parents[0] & parents[1]) - {None}:
+        if _pinned_by(edges[name]) & _pinned_by(edges["torch"]):
             release = str(choices["torch"].release)
             yield replace(
                 choice, evidence=replace(choice.evidence, gap=None, torch_release=release)
             )
 
 
+def _pinned_by(edges: Sequence[Edge]) -> set[ReleaseId]:
+    return {edge.parent for edge in edges if edge.parent and edge.need.is_pin}
+
+
 def _distance(candidates: Candidates, choice: Choice) -> int:
     """How many releases lie between a choice and the version or day that it is to stay near."""
-    preferences, releases = candidates.problem.preferences, candidates.releases.of(choice.name)
+    preferences = candidates.problem.preferences
+    releases = candidates.releases.of(choice.name)
     if nearest := preferences.nearest.get(choice.name):
         low, high = sorted((choice.version, nearest.version))
-        between = {each.version.public for each in releases if low < each.version < high}
+        between = {release.version.public for release in releases if low < release.version < high}
         return len(between - {low.public, high.public})
     if (day := preferences.as_of) and not candidates.problem.request.options.as_of:
-        earlier = (each for each in releases if each.version <= choice.version and each.files)
-        return sum((each.files[0].file.uploaded or "")[:10] > day for each in earlier)
+        earlier = (release for release in releases if release.version <= choice.version)
+        return sum(is_after(release, day) for release in earlier)
     return 0
 
 
 def _series_ahead(candidates: Candidates, choice: Choice) -> int:
     """How many series a choice is later than the preferred one."""
-    problem, releases = candidates.problem, candidates.releases.of(choice.name)
+    problem = candidates.problem
+    releases = candidates.releases.of(choice.name)
     preferred = preferred_series(choice.name, releases, problem)
     if preferred is None or choice.name in problem.preferences.pins:
         return 0
-    known = {series_of(each.version, problem) for each in releases}
-    return sum(preferred < each <= series_of(choice.version, problem) for each in known)
+    known = {series_of(release.version, problem) for release in releases}
+    return sum(preferred < series <= series_of(choice.version, problem) for series in known)
 
 
 def _depends_on_line(candidates: Candidates, names: Iterable[str]) -> bool:
-    aliased = any(alias_of(each.requirement.name) for each in candidates.problem.request.wanted)
+    aliased = any(alias_of(line.requirement.name) for line in candidates.problem.request.wanted)
     return candidates.misfits.met_other_line or aliased or any(map(family_of, names))

@@ -29,6 +29,8 @@ from cudalock.solve.wheels.releases import ByVersion
 
 
 class Store:
+    """The session's one way to the indexes, their files, and the cache on disk."""
+
     def __init__(
         self,
         sources: Sources,
@@ -67,9 +69,11 @@ class Store:
         self._http.close()
 
     def distributions(self, name: str) -> list[Distribution]:
+        """Return all of a project's files."""
         return [file for files in self.releases(name).values() for file in files]
 
     def releases(self, name: str) -> ByVersion:
+        """Return a project's files by version. Only the first thread to ask reads its page."""
         with self._project_locks[name]:
             if name not in self._projects and name in self._reserved:
                 placed = self._reserved[name]()
@@ -104,6 +108,7 @@ class Store:
         return file._replace(url=self._http.credentials.learn(file.url))
 
     def content(self, file: File) -> Content:
+        """Open a file that belongs to no project yet. The caller closes it."""
         return Content(self._learnt(file), self._http)
 
     def variants(self, root: str, variants: Sequence[str], name: str) -> list[Distribution]:
@@ -120,21 +125,24 @@ class Store:
             return [file for files in pool.map(of, variants) for file in files]
 
     def vendors(self, root: str) -> Vendors:
+        """Return the reader of vendors' hosts, or of their mirror at `root`."""
         if root not in self._vendors:
             self._vendors[root] = Vendors(root, self.finder, self._http, self.disk)
         return self._vendors[root]
 
     def vendor_wheels(self, name: str, binaries: Sequence[VendorWheel]) -> list[Distribution]:
         """A project's files from its makers."""
-        for binary in (each for each in binaries if each not in self._binaries):
-            (file,) = self._wrap(name, [binary.file])
-            file.built_for = binary.torch
-            self._binaries[binary] = file
-        return [self._binaries[each] for each in binaries]
+        for binary in binaries:
+            if binary not in self._binaries:
+                (file,) = self._wrap(name, [binary.file])
+                file.built_for = binary.torch
+                self._binaries[binary] = file
+        return [self._binaries[binary] for binary in binaries]
 
     def local(self, path: Path) -> Distribution | None:
-        """None if the file is not named like a wheel or an sdist."""
-        parsed, file = parse_filename(path.name), File(path.name, path.absolute().as_uri())
+        """Return a file on disk, or None if it is not named like a wheel or an sdist."""
+        parsed = parse_filename(path.name)
+        file = File(path.name, path.absolute().as_uri())
         return Distribution(file, parsed, self._http, self.disk) if parsed else None
 
     def _wrap(self, name: str, files: Iterable[File]) -> list[Distribution]:
