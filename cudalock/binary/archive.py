@@ -1,4 +1,4 @@
-"""A zip file that is read in ranges, so that a 900 MB wheel costs about 1 MB."""
+"""A wheel's files: read from its zip in ranges, so that 900 MB cost about 1 MB, or as installed."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from cudalock.files.storage import is_disk_full
 
@@ -22,7 +22,7 @@ _FIRST_READ = 64 << 10
 _LARGEST_READ = 2 << 20
 _LOCAL_HEADER_SLACK = 512
 _LOCAL_HEADER = struct.Struct("<26xHH")  # lengths of the name and of the extra field
-_DIRECTORY_ENTRY = struct.Struct("<10xH4xIIIH12xI")  # method, CRC, sizes, name's length, offset
+_DIRECTORY_ENTRY = struct.Struct("<10xH4xIIIH12xI")
 
 
 class DamagedFile(Exception):
@@ -30,19 +30,36 @@ class DamagedFile(Exception):
 
 
 class Bomb(DamagedFile):
+    """An archive that would unpack to far more than its size."""
+
     def __str__(self) -> str:
         return "it unpacks to over 1 GB and 100 times its size, far more than any real package"
 
 
 def is_bomb(unpacked: int, packed: int) -> bool:
+    """Tell whether two sizes are too far apart for a real package."""
     return unpacked > max(1 << 30, 100 * packed)
 
 
 class ByteSource(Protocol):
+    """A file of which any range can be fetched."""
+
     def tail(self, length: int) -> tuple[bytes, int]:
         """The last bytes, and the size of the whole."""
 
-    def read(self, start: int, end: int) -> bytes: ...
+    def read(self, start: int, end: int) -> bytes:
+        """Return the bytes from `start` up to `end`."""
+
+
+class _Entry(NamedTuple):
+    """An entry of a zip file's directory."""
+
+    method: int
+    crc: int
+    packed: int
+    unpacked: int
+    name_length: int
+    offset: int
 
 
 class _Ranges(io.RawIOBase):
@@ -57,7 +74,9 @@ class _Ranges(io.RawIOBase):
         self._step = _FIRST_READ
 
     def expect(self, end: int) -> None:
-        self._end, self._step = end, _FIRST_READ
+        """Let reads fetch ahead up to the end of the member that comes next."""
+        self._end = end
+        self._step = _FIRST_READ
 
     def seekable(self) -> bool:
         return True
@@ -87,14 +106,15 @@ class _Ranges(io.RawIOBase):
         start += len(held)
         if start < end:
             ahead = min(start + self._step, self._end, self.tail_start)
-            self._window, self._window_start = self._source.read(start, max(end, ahead)), start
+            self._window = self._source.read(start, max(end, ahead))
+            self._window_start = start
             self._step = min(self._step * 4, _LARGEST_READ)
             held += self._window[: end - start]
         return held
 
 
 class Archive:
-    """Not safe to share between threads. Every method may raise DamagedFile."""
+    """A zip file. It is not safe to share between threads. Every method may raise DamagedFile."""
 
     def __init__(self, source: ByteSource) -> None:
         self._ranges = _Ranges(source)
@@ -104,51 +124,55 @@ class Archive:
         self._ranges.expect(0)
         with _as_damage():
             opened = zipfile.ZipFile(self._ranges)
-        if is_bomb(sum(each.file_size for each in opened.infolist()), self._ranges.size):
+        if is_bomb(sum(member.file_size for member in opened.infolist()), self._ranges.size):
             raise Bomb
         return opened
 
     @cached_property
     def members(self) -> list[zipfile.ZipInfo]:
-        return [each for each in self._zip.infolist() if not each.filename.endswith("/")]
+        """Its files, without the folders."""
+        return [member for member in self._zip.infolist() if not member.filename.endswith("/")]
 
     def read_first(self, pattern: str) -> str | None:
         """The text of a member whose name matches. One listed near the end needs no directory."""
         if (text := self._read_from_tail(pattern)) is not None:
             return text
-        member = next((m for m in self.members if re.fullmatch(pattern, m.filename)), None)
+        member = next(
+            (member for member in self.members if re.fullmatch(pattern, member.filename)), None
+        )
         return self.read_text(member) if member else None
 
     def _read_from_tail(self, pattern: str) -> str | None:
-        """A shortcut for the plainest case: on any doubt, zipfile has the say."""
+        """Read a member whose entry came with the tail. On any doubt, zipfile has the say."""
         self._ranges.seek(self._ranges.tail_start)
         tail = self._ranges.read()
         entries = {
-            match.start() + _DIRECTORY_ENTRY.size: _DIRECTORY_ENTRY.unpack_from(tail, match.start())
+            match.start(): _Entry(*_DIRECTORY_ENTRY.unpack_from(tail, match.start()))
             for match in re.finditer(b"PK\x01\x02", tail[: -_DIRECTORY_ENTRY.size])
         }
-        if is_bomb(sum(entry[3] for entry in entries.values()), self._ranges.size):
+        if is_bomb(sum(entry.unpacked for entry in entries.values()), self._ranges.size):
             return None
-        for end, (method, crc, packed, _, length, offset) in entries.items():
-            name = tail[end : end + length].decode(errors="replace")
-            if (
-                method != zipfile.ZIP_DEFLATED
-                or packed > MAX_TEXT
-                or not re.fullmatch(pattern, name)
-            ):
-                continue
-            self._ranges.expect(0)
-            self._ranges.seek(offset)
-            raw = self._ranges.read(packed + length + _LOCAL_HEADER_SLACK)
-            with contextlib.suppress(struct.error, zlib.error):
-                start = _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack_from(raw))
-                data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(raw[start:], MAX_TEXT)
-                if zlib.crc32(data) == crc:
-                    return data.decode(errors="replace")
-            break
+        for start, entry in entries.items():
+            name_start = start + _DIRECTORY_ENTRY.size
+            name = tail[name_start : name_start + entry.name_length].decode(errors="replace")
+            is_plain = entry.method == zipfile.ZIP_DEFLATED and entry.packed <= MAX_TEXT
+            if is_plain and re.fullmatch(pattern, name):
+                return self._inflate(entry)
+        return None
+
+    def _inflate(self, entry: _Entry) -> str | None:
+        self._ranges.expect(0)
+        self._ranges.seek(entry.offset)
+        raw = self._ranges.read(entry.packed + entry.name_length + _LOCAL_HEADER_SLACK)
+        with contextlib.suppress(struct.error, zlib.error):
+            start = _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack_from(raw))
+            data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(raw[start:], MAX_TEXT)
+            if zlib.crc32(data) == entry.crc:
+                return data.decode(errors="replace")
         return None
 
     def is_fetched(self, member: zipfile.ZipInfo) -> bool:
+        """Tell whether reading a member costs no further request."""
         return member.header_offset >= self._ranges.tail_start
 
     def consumed(self, member: zipfile.ZipInfo) -> int:
@@ -156,6 +180,7 @@ class Archive:
         return self._ranges.tell() - member.header_offset
 
     def read_text(self, member: zipfile.ZipInfo) -> str:
+        """Return a small member's content as text."""
         if member.file_size > MAX_TEXT:
             raise DamagedFile(f"{member.filename} is too large for a text file")
         return b"".join(self.chunks(member)).decode(errors="replace")
@@ -185,28 +210,35 @@ def _as_damage() -> Iterator[None]:
 
 
 class Folder(Archive):
+    """Installed files, read as the wheel that they came from would be."""
+
     def __init__(self, root: str, names: Iterable[str]) -> None:
         self._root = root
         self._names = names
 
     @cached_property
     def members(self) -> list[zipfile.ZipInfo]:
+        """Those of its files that exist."""
         found = []
         for name in self._names:
             member = zipfile.ZipInfo(name)
             with contextlib.suppress(OSError):
-                member.CRC, member.file_size = 0, os.path.getsize(self.path_of(member))
+                member.CRC = 0
+                member.file_size = os.path.getsize(self.path_of(member))
                 member.compress_size = member.file_size
                 found.append(member)
         return found
 
     def path_of(self, member: zipfile.ZipInfo) -> str:
+        """Return where a member lies on disk."""
         return os.path.join(self._root, member.filename)
 
     def is_fetched(self, member: zipfile.ZipInfo) -> bool:
+        """Tell that reading a member costs no request."""
         return True
 
     def chunks(self, member: zipfile.ZipInfo, size: int = 1 << 16) -> Iterator[bytes]:
+        """Yield a member's content."""
         with open(self.path_of(member), "rb") as stream:
             while chunk := stream.read(size):
                 yield chunk

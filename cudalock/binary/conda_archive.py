@@ -20,7 +20,7 @@ _MOST_EXPANSION = 50  # of a file's unpacked size, over the package's packed siz
 
 
 class CondaArchive:
-    """`consumed` counts packed bytes. Every method may raise DamagedFile."""
+    """A .conda or .tar.bz2 file. `consumed` counts packed bytes. Reading may raise DamagedFile."""
 
     def __init__(self, source: ByteSource, filename: str) -> None:
         self._source = source
@@ -30,7 +30,7 @@ class CondaArchive:
 
     @property
     def has_sections(self) -> bool:
-        """A .conda file has info/ apart. A .tar.bz2 is one stream, mostly with info/ first."""
+        """Whether info/ lies apart, as in .conda. In a .tar.bz2 it mostly comes first."""
         return self._zip is not None
 
     def files(self, section: str) -> Iterator[tuple[str, Iterator[bytes]]]:
@@ -51,7 +51,9 @@ class CondaArchive:
             for start in range(0, self.size, _CHUNK):
                 yield self._source.read(start, min(start + _CHUNK, self.size))
             return
-        named = [m for m in self._zip.members if m.filename.startswith(f"{section}-")]
+        named = [
+            member for member in self._zip.members if member.filename.startswith(f"{section}-")
+        ]
         if not named:
             raise DamagedFile(f"it has no {section} section")
         yield from self._zip.chunks(named[0], _CHUNK // 4)
@@ -89,5 +91,6 @@ class _Reader(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         self._rest = self._rest or memoryview(next(self._chunks, b""))
         count = min(len(buffer), len(self._rest))
-        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        buffer[:count] = self._rest[:count]
+        self._rest = self._rest[count:]
         return count

@@ -1,4 +1,8 @@
-"""What an ELF file's first bytes tell, which is all that a short read of a wheel gives."""
+"""ELF files: what their first bytes tell, and what a whole one tells the dynamic loader.
+
+An environment has a thousand such files and a million symbols, which pyelftools would take minutes
+over, so the tables are unpacked here. Source: the System V ABI, and LSB's symbol versioning.
+"""
 
 from __future__ import annotations
 
@@ -18,38 +22,21 @@ MAGIC = b"\x7fELF"
 _PT_LOAD = 1
 _PT_GNU_STACK = 0x6474E551
 _PF_X = 1
-
-
-class _Segment(NamedTuple):
-    kind: int
-    flags: int
-    end: int
-
-
-def first_segment_end(head: bytes) -> int:
-    """Where the first loaded segment ends, from a file's first bytes; 0 if they do not tell."""
-    return next((each.end for each in _segments(head) if each.kind == _PT_LOAD), 0)
-
-
-def wants_executable_stack(head: bytes) -> bool:
-    return any(each.kind == _PT_GNU_STACK and each.flags & _PF_X for each in _segments(head))
-
-
-def _segments(head: bytes) -> Iterator[_Segment]:
-    with contextlib.suppress(struct.error, OverflowError):
-        magic, table, size, count = struct.unpack_from("<4s28xQ14xHH", head)
-        for index in range(count if magic == MAGIC else 0):
-            kind, flags, offset, length = struct.unpack_from("<IIQ16xQ", head, table + index * size)
-            yield _Segment(kind, flags, offset + length)
-
-
 _HEADER = struct.Struct("<6s12xH20xQ12xHH")  # identity, machine, and where the sections are
 _SECTION = struct.Struct("<II16xQQI20x")  # name, type, offset, size, link
 _SYMBOL = struct.Struct("<IBxH16x")  # name, binding, section
 _IDENTITY = b"\x7fELF\x02\x01"  # 64 bits, little-endian
-_DYNAMIC, _DYNSYM, _VERDEF, _VERNEED, _VERSYM = 6, 11, 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
-_NEEDED, _SONAME, _RPATH, _RUNPATH = 1, 14, 15, 29
-_LOCAL, _WEAK = 0, 2
+_DYNAMIC = 6
+_DYNSYM = 11
+_VERDEF = 0x6FFFFFFD
+_VERNEED = 0x6FFFFFFE
+_VERSYM = 0x6FFFFFFF
+_NEEDED = 1
+_SONAME = 14
+_RPATH = 15
+_RUNPATH = 29
+_LOCAL = 0
+_WEAK = 2
 _HIDDEN = 0x8000
 _MAX_TABLE = 256 << 20
 _MAX_VERSIONS = 4096
@@ -61,7 +48,37 @@ _MOST_IMPORTS = 100_000
 _MOST_SECTIONS = 4096
 
 
+class _Segment(NamedTuple):
+    kind: int
+    flags: int
+    end: int
+
+
+def first_segment_end(head: bytes) -> int:
+    """Where the first loaded segment ends, from a file's first bytes; 0 if they do not tell."""
+    return next((segment.end for segment in _segments(head) if segment.kind == _PT_LOAD), 0)
+
+
+def wants_executable_stack(head: bytes) -> bool:
+    """Tell from a file's first bytes whether it asks for an executable stack."""
+    return any(
+        segment.kind == _PT_GNU_STACK and segment.flags & _PF_X for segment in _segments(head)
+    )
+
+
+def _segments(head: bytes) -> Iterator[_Segment]:
+    with contextlib.suppress(struct.error, OverflowError):
+        magic, table, size, count = struct.unpack_from("<4s28xQ14xHH", head)
+        if magic != MAGIC:
+            return
+        for index in range(count):
+            kind, flags, offset, length = struct.unpack_from("<IIQ16xQ", head, table + index * size)
+            yield _Segment(kind, flags, offset + length)
+
+
 class Section(NamedTuple):
+    """A section of an ELF file. `name` is an offset into the table of names."""
+
     name: int
     kind: int
     offset: int
@@ -70,13 +87,15 @@ class Section(NamedTuple):
 
 
 class Import(NamedTuple):
+    """A symbol that a file needs, and the version that it asks for."""
+
     name: str
     version: str | None
 
 
 @dataclass(frozen=True, eq=False)
 class Dynamic:
-    """Each table is read when it is first asked for. A damaged one reads as short or empty."""
+    """A whole ELF file. Each table is read on first use; a damaged one reads as short or empty."""
 
     path: str
     machine: int
@@ -95,26 +114,30 @@ class Dynamic:
 
     @property
     def needed(self) -> list[str]:
+        """The sonames of the libraries that it links."""
         return [name[:_SHORT_NAME] for name in self._tags.get(_NEEDED, [])]
 
     @property
     def soname(self) -> str | None:
+        """The name that it gives itself."""
         return self._tags.get(_SONAME, [None])[0]
 
     @property
     def runpath(self) -> list[str] | None:
+        """The folders of its RUNPATH; None if it has none."""
         return self._tags[_RUNPATH][0].split(":") if _RUNPATH in self._tags else None
 
     @property
     def rpath(self) -> list[str]:
-        """The loader ignores it beside a RUNPATH."""
+        """The folders of its RPATH, which the loader ignores beside a RUNPATH."""
         usable = _RPATH in self._tags and self.runpath is None
         return self._tags[_RPATH][0].split(":") if usable else []
 
     @cached_property
     def needed_versions(self) -> dict[int, tuple[str, str]]:
         """The library and the version behind each index."""
-        table, found = self._table(_VERNEED), {}
+        table = self._table(_VERNEED)
+        found = {}
         for at, (_, _, library, first, _) in _chain(struct.Struct("<HHIII"), table, 0):
             for _, (_, _, index, name, _) in _chain(struct.Struct("<IHHII"), table, at + first):
                 found[index] = (self._string(library), self._string(name))
@@ -123,7 +146,8 @@ class Dynamic:
     @cached_property
     def versions(self) -> dict[int, str]:
         """Those that it defines. The first is only the file's own name."""
-        table, found = self._table(_VERDEF), {}
+        table = self._table(_VERDEF)
+        found = {}
         for at, (index, first, _) in _chain(struct.Struct("<4xH6xII"), table, 0):
             found[index] = self._string(int.from_bytes(table[at + first :][:4], "little"))
         return found
@@ -131,9 +155,10 @@ class Dynamic:
     @cached_property
     def imports(self) -> list[Import]:
         """The symbols that it cannot do without."""
-        strings, versions = self._strings(), self.needed_versions
+        strings = self._strings()
+        versions = {index: version for index, (_, version) in self.needed_versions.items()}
         return [
-            Import(_at(strings, name).decode(errors="replace"), versions.get(index, (0, None))[1])
+            Import(_at(strings, name).decode(errors="replace"), versions.get(index))
             for (name, info, section), index in self._symbols()
             if name and not section and info >> 4 != _WEAK
         ]
@@ -144,38 +169,42 @@ class Dynamic:
         strings = self._strings()
         names = (name for (name, _, section), _ in self._symbols() if name and not section)
         starts = (strings[name : name + _SHORT_NAME] for name in islice(names, _MOST_IMPORTS))
-        return tuple(each.partition(b"\0")[0] for each in starts)
+        return tuple(text.partition(b"\0")[0] for text in starts)
 
     def defines(self, wanted: Import) -> bool:
+        """Tell whether the loader would take a symbol from it."""
         indexes = self._exports.get(hash(wanted.name.encode()), ())
         if wanted.version is None:  # which takes the oldest version, or else the default one
             return any(index & ~_HIDDEN < 3 or not index & _HIDDEN for index in indexes)
-        return any(i < 2 or self.versions.get(i & ~_HIDDEN) == wanted.version for i in indexes)
+        return any(
+            index < 2 or self.versions.get(index & ~_HIDDEN) == wanted.version for index in indexes
+        )
 
     @cached_property
     def _exports(self) -> dict[int, tuple[int, ...]]:
         """Version indexes by each name's hash; TensorFlow's names alone would take 100 MB."""
-        strings, found = self._strings(), dict[int, tuple[int, ...]]()
+        strings = self._strings()
+        found: dict[int, tuple[int, ...]] = {}
         shared: dict[int, tuple[int]] = {}
         for (name, info, section), index in self._symbols():
             if section and info >> 4 != _LOCAL:
-                key, one = (
-                    hash(strings[name : strings.find(0, name)]),
-                    shared.setdefault(index, (index,)),
-                )
-                found[key] = found[key] + one if key in found else one
+                key = hash(strings[name : strings.find(0, name)])
+                alone = shared.setdefault(index, (index,))
+                found[key] = found[key] + alone if key in found else alone
         return found
 
     def section(self, name: str) -> Section | None:
-        names, wanted = self._content(self.names_index), f"{name}\0".encode()
-        return next((each for each in self.sections if names.startswith(wanted, each.name)), None)
+        """Find a section by its name."""
+        names = self._content(self.names_index)
+        wanted = f"{name}\0".encode()
+        return next(
+            (section for section in self.sections if names.startswith(wanted, section.name)), None
+        )
 
     def constants(self) -> Iterator[bytes]:
         """Its read-only data, in blocks that overlap by enough to hold a name."""
-        rodata = self.section(".rodata")
-        if rodata:
+        if rodata := self.section(".rodata"):
             for start in range(0, min(rodata.size, _MAX_TABLE), _BLOCK):
-                assert rodata
                 yield self._read(rodata.offset + start, min(rodata.size - start, _BLOCK + 256))
 
     def _symbols(self) -> Iterator[tuple[tuple[int, ...], int]]:
@@ -185,7 +214,9 @@ class Dynamic:
         return zip(_rows(_SYMBOL, symbols), memoryview(indexes).cast("H"), strict=True)
 
     def _index(self, kind: int) -> int:
-        return next((i for i, each in enumerate(self.sections) if each.kind == kind), -1)
+        return next(
+            (index for index, section in enumerate(self.sections) if section.kind == kind), -1
+        )
 
     def _table(self, kind: int) -> bytes:
         return self._content(self._index(kind))

@@ -1,7 +1,7 @@
-"""Finding fatbins, the containers in which nvcc embeds GPU code.
+"""Find fatbins, the containers in which nvcc embeds GPU code, and name their kernels.
 
 NVIDIA does not document the layout. This one was checked against cuobjdump and against fatbins
-built from known -gencode flags. Headers are never compressed, so no payload is unpacked.
+built from known -gencode flags. Headers are never compressed; only a name needs a payload.
 
     container  +0 u32 magic   +4 u16 version 1   +6 u16 header size 16   +8 u64 size of entries
     entry      +0 u16 kind    +4 u32 header size   +8 u64 payload size
@@ -11,6 +11,7 @@ built from known -gencode flags. Headers are never compressed, so no payload is 
 
 from __future__ import annotations
 
+import io
 import mmap
 import re
 import struct
@@ -18,14 +19,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import zstandard
-
 from cudalock.binary.archive import DamagedFile
 
 MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)
 _CONTAINER = struct.Struct("<8xQ")
 _ENTRY = struct.Struct("<H2xIQ8xHHI8xQ16x")
-_PTX, _CUBIN = 1, 2
+_PTX = 1
+_CUBIN = 2
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 _PACKINGS = {0x2000: "lz4", 0x8000: "zstd"}
 _MAX_SIZE = 1 << 32
@@ -34,11 +34,20 @@ _MAX_HEADERS = 200_000  # libtorch_cuda.so has about 3,500
 _MAX_FALSE_HEADERS = 10_000
 
 Bytes = bytes | mmap.mmap
+_HEAD = 64 << 10
+_LZ4_SHORTEST_MATCH = 4
+_KERNEL = re.compile(rb"(?:\.text\.|\.entry )(\w+)")
+_LENGTH = re.compile(r"[1-9][0-9]*")
+# Namespaces and wrappers that many unrelated kernels share.
+_COMMON = re.compile(
+    r"_.*|at|c10|native|detail|cub|CUB_.*|thrust|THRUST_.*|cutlass|cute|gemm|kernels?|Kernel2?"
+    r"|device_kernel|EmptyKernel|std|cuda"
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Fatbin:
-    """Architectures are spelled like `90a`."""
+    """The code in one container. Architectures are spelled like `90a`."""
 
     sass: frozenset[str]
     ptx: frozenset[str]
@@ -49,6 +58,8 @@ class Fatbin:
 
 
 class Payload(NamedTuple):
+    """Where the code for one architecture lies in the file, and how it is compressed."""
+
     is_machine_code: bool
     packing: str | None
     start: int
@@ -68,7 +79,8 @@ def find_fatbins(data: Bytes, start: int, end: int) -> tuple[list[Fatbin], int]:
         start = at + len(MAGIC)
         body = at + _CONTAINER.size
         size = _CONTAINER.unpack_from(data, at)[0] if body <= end else 0
-        fatbin, entries = None, 0
+        fatbin = None
+        entries = 0
         if body + size <= end:
             fatbin, entries = _entries(data, body, body + size)
         elif resume is None and size < _MAX_SIZE:
@@ -77,12 +89,15 @@ def find_fatbins(data: Bytes, start: int, end: int) -> tuple[list[Fatbin], int]:
         if fatbin is None:
             false_headers += 1 + entries
         else:
-            start, resume = body + size, None
+            start = body + size
+            resume = None
             if fatbin.sass or fatbin.ptx:  # some hold only input for link-time optimisation
                 found.append(fatbin)
         if headers > _MAX_HEADERS or false_headers > _MAX_FALSE_HEADERS:
             raise DamagedFile("it has too many fatbin headers")
-    return found, max(start, end - len(MAGIC)) if resume is None else resume
+    if resume is None:
+        resume = max(start, end - len(MAGIC))
+    return found, resume
 
 
 def _entries(data: Bytes, at: int, end: int) -> tuple[Fatbin | None, int]:
@@ -91,7 +106,8 @@ def _entries(data: Bytes, at: int, end: int) -> tuple[Fatbin | None, int]:
     None unless there are entries and they fill the container exactly, which chance bytes do not.
     """
     code: dict[int, set[str]] = {_PTX: set(), _CUBIN: set()}
-    isa, start = None, at - _CONTAINER.size
+    isa = None
+    start = at - _CONTAINER.size
     count = 0
     while at + _ENTRY.size <= end and count < _MAX_HEADERS:
         count += 1
@@ -99,7 +115,8 @@ def _entries(data: Bytes, at: int, end: int) -> tuple[Fatbin | None, int]:
         if header < _ENTRY.size or not 10 <= arch <= 999:
             return None, count
         if kind in code:
-            code[kind].add(f"{arch}{next((s for bit, s in _SUFFIXES.items() if flags & bit), '')}")
+            suffix = next((letter for bit, letter in _SUFFIXES.items() if flags & bit), "")
+            code[kind].add(f"{arch}{suffix}")
         if kind == _PTX:
             isa = max(isa or (0, 0), (major, minor))
         at += header + payload
@@ -109,6 +126,7 @@ def _entries(data: Bytes, at: int, end: int) -> tuple[Fatbin | None, int]:
 
 
 def payloads(data: Bytes, fatbin: Fatbin) -> Iterator[Payload]:
+    """Yield the payloads of a fatbin that was found in `data`."""
     at = fatbin.start + _CONTAINER.size
     while at < fatbin.end:
         kind, header, size, _, _, _, flags = _ENTRY.unpack_from(data, at)
@@ -117,23 +135,13 @@ def payloads(data: Bytes, fatbin: Fatbin) -> Iterator[Payload]:
         at += header + size
 
 
-_HEAD = 64 << 10
-_KERNEL = re.compile(rb"(?:\.text\.|\.entry )(\w+)")
-_LENGTH = re.compile(r"[1-9][0-9]*")
-# Namespaces and wrappers that many unrelated kernels share.
-_COMMON = re.compile(
-    r"_.*|at|c10|native|detail|cub|CUB_.*|thrust|THRUST_.*|cutlass|cute|gemm|kernels?|Kernel2?"
-    r"|device_kernel|EmptyKernel|std|cuda"
-)
-
-
 def kernel_name(data: Bytes, fatbin: Fatbin, package: str) -> str | None:
     """The first telling word in a kernel's name, such as `marlin`. `package` is no such word."""
-    payload = max(payloads(data, fatbin), key=lambda each: each.is_machine_code)
+    payload = max(payloads(data, fatbin), key=lambda part: part.is_machine_code)
     for symbol in _KERNEL.findall(_head(data, payload))[:8]:
-        words = _words(symbol.decode())
-        if word := next((w for w in words if w != package and not _COMMON.fullmatch(w)), None):
-            return word[:40]
+        for word in _words(symbol.decode()):
+            if word != package and not _COMMON.fullmatch(word):
+                return word[:40]
     return None
 
 
@@ -141,7 +149,8 @@ def _words(symbol: str) -> list[str]:
     """The identifiers in a mangled name, each of which follows its length."""
     if not symbol.startswith("_Z"):
         return [symbol]
-    words, at = list[str](), 0
+    words: list[str] = []
+    at = 0
     while len(words) < 3 and (length := _LENGTH.search(symbol, at)):
         at = length.end() + int(length[0][:4])
         words.append(symbol[length.end() : at])
@@ -153,6 +162,8 @@ def _head(data: Bytes, payload: Payload) -> bytes:
     if payload.packing == "lz4":
         return _lz4_head(packed)
     if payload.packing == "zstd":
+        import zstandard  # most readers of fatbins unpack nothing
+
         try:
             return zstandard.ZstdDecompressor().stream_reader(packed).read(_HEAD)
         except zstandard.ZstdError:
@@ -161,27 +172,31 @@ def _head(data: Bytes, payload: Payload) -> bytes:
 
 
 def _lz4_head(block: bytes) -> bytes:
-    """The start of an LZ4 block. The usual library unpacks only a whole one."""
-    out, at = bytearray(), 0
+    """Unpack the start of an LZ4 block. The usual library unpacks only a whole one.
 
-    def length(nibble: int) -> int:
-        nonlocal at
-        total, more = nibble, nibble == 15
-        while more and at < len(block):
-            total, more, at = total + block[at], block[at] == 255, at + 1
-        return total
-
-    while at < len(block) and len(out) < _HEAD:
-        token, at = block[at], at + 1
-        literals = length(token >> 4)
-        out += block[at : at + literals]
-        distance = int.from_bytes(block[at + literals : at + literals + 2], "little")
-        at += literals + 2
+    A block is a run of sequences: a token, some literal bytes, and a match with earlier output.
+    """
+    stream = io.BytesIO(block)
+    out = bytearray()
+    while len(out) < _HEAD and (token := stream.read(1)):
+        literal_nibble, match_nibble = divmod(token[0], 16)
+        out += stream.read(_lz4_length(stream, literal_nibble))
+        distance = int.from_bytes(stream.read(2), "little")
         if not 0 < distance <= len(out):
             break
-        count = min(length(token & 15) + 4, _HEAD)
+        count = min(_lz4_length(stream, match_nibble) + _LZ4_SHORTEST_MATCH, _HEAD)
         # A match that is longer than its distance repeats the bytes that it starts with.
         pattern = out[-distance:][:count]
         repeats = count // distance + 1
         out += (pattern * repeats)[:count]
     return bytes(out)
+
+
+def _lz4_length(stream: io.BytesIO, nibble: int) -> int:
+    """Read a length. A full nibble goes on in the next byte, and so does each full byte."""
+    length = nibble
+    goes_on = nibble == 0xF
+    while goes_on and (byte := stream.read(1)):
+        length += byte[0]
+        goes_on = byte[0] == 0xFF
+    return length

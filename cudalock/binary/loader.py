@@ -1,4 +1,7 @@
-"""A replay of glibc's dynamic loader, which loads nothing. Source: ld.so(8), elf/dl-load.c."""
+"""A replay of glibc's dynamic loader, which loads nothing.
+
+Source: ld.so(8), elf/dl-load.c, and sysdeps/generic/dl-cache.h for the cache.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,15 @@ from pathlib import Path
 
 from cudalock.binary.elf import Dynamic, Import, read_dynamic
 
-LIBRARY_PATH, PRELOAD, BY_PATH = "LD_LIBRARY_PATH", "LD_PRELOAD", "its full path"
-CACHE, DEFAULT = "the ld.so cache", "the system's folders"
+LIBRARY_PATH = "LD_LIBRARY_PATH"
+PRELOAD = "LD_PRELOAD"
+BY_PATH = "its full path"
+CACHE = "the ld.so cache"
+DEFAULT = "the system's folders"
+SYSTEM_CACHE = Path("/etc/ld.so.cache")
+_MAGIC = b"glibc-ld.so.cache1.1"
+_ENTRIES = 48
+_ENTRY = struct.Struct("<4xII4xQ")  # name, path, the processor features that it needs
 
 
 @dataclass(eq=False, slots=True)
@@ -33,13 +43,16 @@ class Loaded:
 
     @property
     def name(self) -> str:
+        """Its file name."""
         return os.path.basename(self.path)
 
     @property
     def missing(self) -> list[str]:
+        """The libraries that it links and that were not found."""
         return [soname for soname, found in self.links.items() if found is None]
 
     def missing_versions(self) -> list[tuple[Loaded, str]]:
+        """Return the symbol versions that it needs, each with the library that lacks it."""
         needed = self.file.needed_versions.values()
         return [
             (library, version)
@@ -50,11 +63,12 @@ class Loaded:
         ]
 
     def undefined(self) -> list[Import]:
+        """Return the symbols that it needs and that nothing in its scope defines."""
         wanted = self.file.imports
         # Which file answers does not matter here, so the likeliest are asked first.
-        for each in (*filter(None, self.links.values()), *self.scope):
+        for library in (*filter(None, self.links.values()), *self.scope):
             if wanted:
-                wanted = [symbol for symbol in wanted if not each.file.defines(symbol)]
+                wanted = [symbol for symbol in wanted if not library.file.defines(symbol)]
         return wanted
 
 
@@ -96,18 +110,22 @@ class Process:
         if program:
             self.program = self._find(os.path.realpath(program), None)
             preloaded = [self._find(name, self.program) for name in machine.preload]
-            for each in filter(None, preloaded):
-                each.route = PRELOAD
-            self._global = self._link([each for each in (self.program, *preloaded) if each])
+            for library in filter(None, preloaded):
+                library.route = PRELOAD
+            self._global = self._link(list(filter(None, (self.program, *preloaded))))
 
     def fork(self) -> Process:
+        """Return a copy, in which more can be opened without changing this one."""
         other = Process(self.machine)
-        other.program, other.fallback = self.program, self.fallback
-        other.loaded, other._names = dict(self.loaded), dict(self._names)
+        other.program = self.program
+        other.fallback = self.fallback
+        other.loaded = dict(self.loaded)
+        other._names = dict(self._names)
         other._global = list(self._global)
         return other
 
     def by_name(self, soname: str) -> Loaded | None:
+        """Return the file that a name has already led to."""
         return self._names.get(soname)
 
     def open(self, name: str, by: Loaded | None = None, *, share: bool = False) -> list[Loaded]:
@@ -121,8 +139,8 @@ class Process:
     def candidates(self, soname: str, by: Loaded | None) -> Iterator[tuple[str, str]]:
         """Each path that is tried, in order, with the reason."""
         if by is None or by.file.runpath is None:
-            for each in dict.fromkeys(filter(None, (*_ancestry(by), self.program))):
-                yield from _in(each.file.rpath, soname, each, f"the RPATH of {each.name}")
+            for owner in dict.fromkeys(filter(None, (*_ancestry(by), self.program))):
+                yield from _in(owner.file.rpath, soname, owner, f"the RPATH of {owner.name}")
         yield from _in(self.machine.library_path, soname, self.program, LIBRARY_PATH)
         if by:
             yield from _in(by.file.runpath or (), soname, by, f"the RUNPATH of {by.name}")
@@ -134,12 +152,13 @@ class Process:
     def _find(self, name: str, by: Loaded | None) -> Loaded | None:
         if name in self._names:
             return self._names[name]
-        for path, route in [(name, BY_PATH)] if "/" in name else self.candidates(name, by):
+        tried = [(name, BY_PATH)] if "/" in name else self.candidates(name, by)
+        for path, route in tried:
             file = self.machine.read(path)
             if file and (by is None or file.machine == by.file.machine):
                 found = self.loaded.setdefault(file, Loaded(path, file, route, by))
-                for each in (name, file.soname or name):
-                    self._names.setdefault(each, found)
+                for known in (name, file.soname or name):
+                    self._names.setdefault(known, found)
                 return found
         return None
 
@@ -149,15 +168,15 @@ class Process:
         Breadth first, as the order decides which copy of a soname wins.
         """
         group = list(dict.fromkeys(roots))
-        for each in group:
-            if not each.scope:
-                each.links = {soname: self._find(soname, each) for soname in each.file.needed}
+        for member in group:
+            if not member.scope:
+                member.links = {soname: self._find(soname, member) for soname in member.file.needed}
             group += [
-                link for link in dict.fromkeys(each.links.values()) if link and link not in group
+                link for link in dict.fromkeys(member.links.values()) if link and link not in group
             ]
         scope = list(dict.fromkeys([*self._global, *group]))
-        for each in group:
-            each.scope = each.scope or scope
+        for member in group:
+            member.scope = member.scope or scope
         return group
 
 
@@ -174,12 +193,6 @@ def _in(
     for folder in folders:
         expanded = folder.replace("${ORIGIN}", origin).replace("$ORIGIN", origin)
         yield os.path.join(expanded or ".", soname), route
-
-
-SYSTEM_CACHE = Path("/etc/ld.so.cache")
-_MAGIC = b"glibc-ld.so.cache1.1"
-_ENTRIES = 48
-_ENTRY = struct.Struct("<4xII4xQ")  # name, path, the processor features that it needs
 
 
 def read_cache(path: Path = SYSTEM_CACHE) -> dict[str, list[str]]:

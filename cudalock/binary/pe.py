@@ -30,6 +30,8 @@ _LONGEST_NAME = 4096
 
 
 class Section(NamedTuple):
+    """A section of a Windows library: where it is in memory, and where in the file."""
+
     name: bytes
     address: int
     size: int
@@ -66,10 +68,13 @@ class Image:
         return found
 
     def exports(self) -> set[bytes]:
-        for total, names in islice(self._rows("<24xI4xI", self._exports_at), 1):
-            rows = islice(self._rows("<I", names), min(total, _MOST_SYMBOLS))
-            return {self._text(address) for (address,) in rows}
-        return set()
+        """Return the names that it exports."""
+        directory = next(self._rows("<24xI4xI", self._exports_at), None)
+        if directory is None:
+            return set()
+        total, names = directory
+        rows = islice(self._rows("<I", names), min(total, _MOST_SYMBOLS))
+        return {self._text(address) for (address,) in rows}
 
     def _rows(self, form: str, address: int) -> Iterator[tuple[int, ...]]:
         """Yield a table's rows, up to one that is all zeros."""
@@ -94,7 +99,7 @@ class Image:
 def find_section(sections: list[Section], name: str) -> Section | None:
     """Find one by the name that it has on Linux, which Windows cuts to 8 bytes."""
     short = name.encode()[:_SECTION_NAME]
-    return next((each for each in sections if each.name.rstrip(b"\0") == short), None)
+    return next((section for section in sections if section.name.rstrip(b"\0") == short), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,19 +110,23 @@ class Dll:
     sections: list[Section]
 
     def section(self, name: str) -> Section | None:
+        """Find a section by the name that it has on Linux."""
         return find_section(self.sections, name)
 
     @property
     def needed(self) -> list[str]:
+        """The DLLs that it links."""
         return list(self.imports)
 
     @cached_property
     def imports(self) -> dict[str, list[bytes]]:
+        """The symbols that it takes from each DLL."""
         with _mapped(self.path) as image:
             return image.imports()
 
     @cached_property
     def exports(self) -> set[bytes]:
+        """The names that it exports."""
         with _mapped(self.path) as image:
             return image.exports()
 
@@ -125,8 +134,9 @@ class Dll:
 def read_dll(path: str) -> Dll | None:
     """Return None for a file that is missing, cut short, or not a 64-bit library."""
     with contextlib.suppress(OSError, ValueError), open(path, "rb") as stream:
-        sections, size = Image(stream.read(1 << 14)).sections, stream.seek(0, 2)
-        if sections and all(each.offset + each.size <= size for each in sections):
+        sections = Image(stream.read(1 << 14)).sections
+        size = stream.seek(0, 2)
+        if sections and all(section.offset + section.size <= size for section in sections):
             return Dll(path, sections)
     return None
 

@@ -1,4 +1,4 @@
-"""Compilers and source packages, from data/building.toml."""
+"""Compilers and source packages, from data/building.toml, and the variables that a build gets."""
 
 from __future__ import annotations
 
@@ -16,6 +16,23 @@ from cudalock.cuda.toolkits import first_toolkit
 from cudalock.cuda.values import Capability, CudaVersion
 
 ADD_NVCC = "add `nvcc` to cudalock's input, and build under `cudalock run`"
+TOOLS = ("ptxas", "nvlink", "fatbinary", "cuobjdump", "nvdisasm", "bin2c")
+NVCC_SCRIPT = """#!/bin/sh
+case " $* " in *" -ccbin"* | *" --compiler-bindir"*) ;; *) set -- -ccbin {home}/bin/g++ "$@" ;; esac
+exec {nvcc} "$@" -I{home}/include -L{home}/lib64
+"""
+# What is linked has to find the libraries again when it is loaded, also once this generation is
+# gone. The prefix's own link then leads to those of the current one.
+# The environment's headers come last: the Python.h of conda's Pythons before 3.9 needs its crypt.h.
+GCC_SCRIPT = """#!/bin/sh
+case " $* " in
+*" -c "* | *" -E "* | *" -S "*) ;;
+*" -o"*)
+    set -- "$@" -L{home}/lib64 -L{home}/lib64/stubs
+    set -- "$@" -Xlinker -rpath -Xlinker {home}/lib64 -Xlinker -rpath -Xlinker {lasting}/lib64 ;;
+esac
+exec {gcc} -isystem {home}/include -idirafter {root}/include "$@"
+"""
 
 
 class Recipe(Row, frozen=True):
@@ -93,27 +110,8 @@ def _nearest_known(chip: Capability, cuda: CudaVersion) -> Capability:
     return chip
 
 
-TOOLS = ("ptxas", "nvlink", "fatbinary", "cuobjdump", "nvdisasm", "bin2c")
-
-NVCC_SCRIPT = """#!/bin/sh
-case " $* " in *" -ccbin"* | *" --compiler-bindir"*) ;; *) set -- -ccbin {home}/bin/g++ "$@" ;; esac
-exec {nvcc} "$@" -I{home}/include -L{home}/lib64
-"""
-# What is linked has to find the libraries again when it is loaded, also once this generation is
-# gone. The prefix's own link then leads to those of the current one.
-# The environment's headers come last: the Python.h of conda's Pythons before 3.9 needs its crypt.h.
-GCC_SCRIPT = """#!/bin/sh
-case " $* " in
-*" -c "* | *" -E "* | *" -S "*) ;;
-*" -o"*)
-    set -- "$@" -L{home}/lib64 -L{home}/lib64/stubs
-    set -- "$@" -Xlinker -rpath -Xlinker {home}/lib64 -Xlinker -rpath -Xlinker {lasting}/lib64 ;;
-esac
-exec {gcc} -isystem {home}/include -idirafter {root}/include "$@"
-"""
-
-
 def toolchain_variables(home: str, gpus: Sequence[Gpu], cuda: CudaVersion) -> dict[str, str]:
+    """Return the variables that lead a build to the toolchain in the folder `home`."""
     variables = {
         **dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAToolkit_ROOT"), home),
         **dict.fromkeys(("CXX", "CUDAHOSTCXX"), f"{home}/bin/g++"),
@@ -136,7 +134,9 @@ def gpu_variables(gpus: Sequence[Gpu], cuda: CudaVersion) -> dict[str, str]:
 def build_switches(name: str, gpus: Sequence[Gpu], cuda: CudaVersion | None) -> dict[str, str]:
     """The variables for one package's build. `cuda` is that of the toolchain, if there is one."""
     recipe = recipe_of(name) or Recipe()
-    chips = compiled_for(gpus, cuda) if cuda else []
-    majors = ";".join(dict.fromkeys(f"{chip.major}0" for chip in chips))
-    on_gpu = {key: text.replace("{majors}", majors) for key, text in recipe.gpu_switches.items()}
-    return {**recipe.switches, **(on_gpu if chips else {})}
+    switches = dict(recipe.switches)
+    if cuda and gpus:
+        majors = ";".join(dict.fromkeys(f"{chip.major}0" for chip in compiled_for(gpus, cuda)))
+        for variable, text in recipe.gpu_switches.items():
+            switches[variable] = text.replace("{majors}", majors)
+    return switches

@@ -44,6 +44,7 @@ class Demand:
 
     @property
     def needs_evidence(self) -> bool:
+        """Whether only a build's bytes can tell that it is met."""
         return bool(self.cuda) or self.cxx11_abi is not None or self.like_pypi
 
     def objection(self, build: Evidence) -> str | None:
@@ -63,6 +64,7 @@ class Demand:
 
 
 def constraints(build: Evidence, target: Target) -> list[Demand]:
+    """Return all that a build demands of the other packages."""
     if build.conda:  # conda's records declare their libraries and their torch
         return []
     family = build.family
@@ -80,11 +82,11 @@ def constraints(build: Evidence, target: Target) -> list[Demand]:
 def variant_for(build: Evidence, cuda: CudaVersion) -> Variant | None:
     """The library that a build with variants loads beside a torch of this CUDA."""
     family = build.family
-    within = [each for each in build.variants if each.cuda.major == cuda.major]
-    older = [each for each in within if each.cuda.earliest <= cuda.earliest]
+    within = [variant for variant in build.variants if variant.cuda.major == cuda.major]
+    older = [variant for variant in within if variant.cuda.earliest <= cuda.earliest]
     if family and family.nearest_variant and family.nearest_variant.contains(build.version):
         return older[-1] if older else next(iter(within), None)
-    return next((each for each in within if each.cuda == cuda), None)
+    return next((variant for variant in within if variant.cuda == cuda), None)
 
 
 def cuda_line(build: Evidence) -> int | None:
@@ -145,19 +147,27 @@ def _abi(cxx11: bool | None) -> str:
 def _undeclared(build: Evidence, target: Target) -> Iterator[Demand]:
     for bound in bounds_of(build.name, build.version):
         if target.gpus or not bound.gpu_only:
-            name, specifier = bound.requires.name, bound.requires.specifier
-            library, code, why = component_of_wheel(name), bound.code, bound.why
+            name = bound.requires.name
+            specifier = bound.requires.specifier
+            library = component_of_wheel(name)
+            code = bound.code
+            why = bound.why
             yield Demand(name=name, specifier=specifier, library=library, code=code, why=why)
 
 
 def _variants(build: Evidence, target: Target) -> Iterator[Demand]:
     if not build.variants or not target.gpus:
         return
-    fitting = [v for v in build.variants if fit(build.as_variant(v), target).status != "misfit"]
+    fitting = [
+        variant
+        for variant in build.variants
+        if fit(build.as_variant(variant), target).status != "misfit"
+    ]
     majors = sorted({variant.cuda.major for variant in fitting})
     releases = (CudaVersion(major, minor) for major in majors for minor in range(_MOST_MINORS))
     if served := tuple(cuda for cuda in releases if variant_for(build, cuda) in fitting):
-        why = f"has kernels for this GPU only for CUDA {', '.join(str(v.cuda) for v in fitting)}"
+        listed = ", ".join(str(variant.cuda) for variant in fitting)
+        why = f"has kernels for this GPU only for CUDA {listed}"
         yield Demand(name="torch", cuda=served, code="cuda-build-mismatch", why=why)
 
 
@@ -198,7 +208,8 @@ def _libraries(build: Evidence, target: Target) -> Iterator[Demand]:
         if build.cuda and (wheels := supplier(soname, build.cuda)):
             name, specifier = wheels
             code = "cudnn-mismatch" if "cudnn" in soname else "cuda-lib-missing"
-            library, why = component_of(soname), f"loads {named_for(soname, target)}"
+            library = component_of(soname)
+            why = f"loads {named_for(soname, target)}"
             yield Demand(name=name, specifier=specifier, library=library, code=code, why=why)
 
 
@@ -210,5 +221,6 @@ def _jit_link(build: Evidence) -> Iterator[Demand]:
     if name := components()["nvjitlink"].wheel_name(build.cuda.major):
         specifier = SpecifierSet(f">={build.cuda},<{build.cuda.major + 1}")
         why = f"needs nvJitLink {build.cuda} or newer"
-        library, code = components()["nvjitlink"], "cuda-build-mismatch"
+        library = components()["nvjitlink"]
+        code = "cuda-build-mismatch"
         yield Demand(name=name, specifier=specifier, library=library, code=code, why=why)

@@ -1,4 +1,7 @@
-"""Does one build run on a target? docs/reference/fit.md gives the rules in words."""
+"""Does one build run on a target, with the compilers that it carries?
+
+docs/reference/fit.md gives the rules in words.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +17,12 @@ from cudalock.cuda.building import recipe_of
 from cudalock.cuda.conda import allows
 from cudalock.cuda.evidence import Compiler, Evidence
 from cudalock.cuda.families import family_of, torch_index_packages
-from cudalock.cuda.gpus import describe_code, generation_of, ptx_runs, sass_runs
-from cudalock.cuda.libraries import components
+from cudalock.cuda.gpus import (
+    describe_code,
+    first_toolkit_of_generation,
+    ptx_runs,
+    sass_runs,
+)
 from cudalock.cuda.target import Driver, Gpu, Target, is_windows
 from cudalock.cuda.values import Capability, CudaVersion, Glibc
 
@@ -28,14 +35,18 @@ _TORCH_FOR_WINDOWS = (
     "let that index be reached, name a mirror with --torch-index URL, or use --from conda"
 )
 _BEST_FIRST: tuple[Status, ...] = ("fits", "limited", "unknown", "misfit")
+_BLACKWELL = Capability(10, 0)
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """The findings on one build, worst first."""
+
     findings: tuple[Finding, ...] = ()
 
     @property
     def status(self) -> Status:
+        """The findings in one word."""
         if any(finding.severity == "error" for finding in self.findings):
             return "misfit"
         if any(finding.code == "unknown-fit" for finding in self.findings):
@@ -45,44 +56,51 @@ class Verdict:
 
 def fit(build: Evidence, target: Target) -> Verdict:
     """Judge one build. The findings come worst first."""
-    family = build.family
     if refusal := on_glibc(build, target.glibc):
         return Verdict((refusal,))
     if not target.gpus or target.driver is None:
-        if family and family.needs_gpu:
+        if (family := build.family) and family.needs_gpu:
             message = f"{build} does nothing without a GPU, and this target has none"
             return Verdict((Finding("no-gpu", "warning", message, "name a GPU with --gpu"),))
         return Verdict()
     if build.kind == "cpu":
-        if refusal := on_windows(build.name, build.version, target):
-            return Verdict((refusal,))
-        how = f"{build.name}=*=*cpu*" if build.conda else "its full version, such as ==2.7.1+cpu"
-        fix = f"to have it anyway, ask for it by {how}, or solve with --gpu none"
-        if is_windows(target.platform) and build.name in torch_index_packages():
-            fix = f"{_TORCH_FOR_WINDOWS}\n{fix}"
-        return Verdict((Finding("cpu-build", "error", f"{build} is built without CUDA", fix),))
-
+        return Verdict(
+            (on_windows(build.name, build.version, target) or _cpu_build(build, target),)
+        )
     if build.variants:  # `constraints` steers torch to a variant that fits
         verdicts = [fit(build.as_variant(variant), target) for variant in build.variants]
-        return min(reversed(verdicts), key=lambda each: _BEST_FIRST.index(each.status))
+        return min(reversed(verdicts), key=lambda verdict: _BEST_FIRST.index(verdict.status))
+    return Verdict(tuple(by_severity(filter(None, _on_gpus(build, target, target.driver)))))
 
-    found = [_on_gpu(build, gpu, target.driver) for gpu in target.gpus]
-    if not any(each and each.severity == "error" for each in found):
-        found += [_lost_groups(build, gpu, target.driver, target.platform) for gpu in target.gpus]
+
+def _cpu_build(build: Evidence, target: Target) -> Finding:
+    how = f"{build.name}=*=*cpu*" if build.conda else "its full version, such as ==2.7.1+cpu"
+    fix = f"to have it anyway, ask for it by {how}, or solve with --gpu none"
+    if is_windows(target.platform) and build.name in torch_index_packages():
+        fix = f"{_TORCH_FOR_WINDOWS}\n{fix}"
+    return Finding("cpu-build", "error", f"{build} is built without CUDA", fix)
+
+
+def _on_gpus(build: Evidence, target: Target, driver: Driver) -> list[Finding | None]:
+    family = build.family
+    found = [_on_gpu(build, gpu, driver) for gpu in target.gpus]
+    if not any(finding and finding.severity == "error" for finding in found):
+        found += [_lost_groups(build, gpu, driver, target.platform) for gpu in target.gpus]
     if family and family.feature:
         found = [_lost_feature(finding, family.feature) for finding in found]
     # A new driver is no help to a GPU that the build has dropped, so the GPU's reason leads.
-    on_driver = _on_driver(build, target.driver, target.platform)
+    on_driver = _on_driver(build, driver, target.platform)
     if not (family and family.is_optional):
         found += [on_driver, _unknown(build)]
     elif not any(found):
         found.append(_lost_feature(on_driver, family.feature))
         if build.is_backend and not on_driver:  # no row vouches for it
             found.append(_unknown(build))
-    return Verdict(tuple(by_severity(finding for finding in found if finding)))
+    return found
 
 
 def relies_on_ptx(build: Evidence, gpu: Gpu) -> bool:
+    """Tell whether a build reaches a GPU only through PTX."""
     native = any(sass_runs(arch, gpu.capability, build.cuda) for arch in build.sass)
     return not native and any(ptx_runs(arch, gpu.capability) for arch in build.ptx)
 
@@ -111,6 +129,7 @@ def on_windows(name: str, version: str, target: Target) -> Finding | None:
 
 
 def on_glibc(build: Evidence, glibc: Glibc) -> Finding | None:
+    """Refuse a build that asks for an executable stack, on a glibc that gives none."""
     if not build.executable_stack or glibc < _REFUSES_EXECUTABLE_STACK:
         return None
     message = f"{build} asks for an executable stack, which glibc {glibc} refuses"
@@ -131,7 +150,7 @@ def _lost_groups(build: Evidence, gpu: Gpu, driver: Driver, platform: str) -> Fi
     ]
     if not lost:
         return None
-    writer = max((group.writer for group in lost), key=lambda each: each.earliest)
+    writer = max((group.writer for group in lost), key=lambda cuda: cuda.earliest)
     paired = toolkits.paired_driver(writer)
     needed = f"driver {paired.branch}" if paired else f"a driver for CUDA {writer}"
     count = sum(group.count for group in lost)
@@ -227,8 +246,7 @@ def _generation(build: Evidence, gpu: Gpu) -> Finding | None:
     family = build.family
     if not family or not build.cuda:
         return None
-    generation = generation_of(gpu.capability)
-    first = toolkits.first_toolkit(generation.first) if generation else None
+    first = first_toolkit_of_generation(gpu)
     # Conda's frameworks bundle none of them.
     bundles = family.role == "framework" and (family.is_toolkit or not build.conda)
     if not bundles and not (family.component and family.component.kernels):
@@ -263,9 +281,6 @@ def _lost_feature(finding: Finding | None, feature: str) -> Finding | None:
     return Finding("feature-lost", "note", f"no {feature}: {finding.headline}")
 
 
-_BLACKWELL = Capability(10, 0)
-
-
 def compiler_findings(build: Evidence, builds: Sequence[Evidence], target: Target) -> list[Finding]:
     """The feature that a build's compilers cost it, unless a locked ptxas takes their place."""
     faults = list(own_faults(build, target))
@@ -278,7 +293,9 @@ def compiler_findings(build: Evidence, builds: Sequence[Evidence], target: Targe
 
 def own_faults(build: Evidence, target: Target) -> Iterator[str]:
     """Why its compilers cannot serve the target's GPUs, where the rest of it could."""
-    if not build.compilers or any(e.code == "feature-lost" for e in fit(build, target).findings):
+    if not build.compilers:
+        return
+    if any(finding.code == "feature-lost" for finding in fit(build, target).findings):
         return
     for gpu in target.gpus:
         for compiler in _used_for(build, gpu):
@@ -300,22 +317,20 @@ def spare_ptxas(build: Evidence, builds: Sequence[Evidence], target: Target) -> 
     """The wheel whose ptxas a build is to use, if its own does not serve."""
     if not any(own_faults(build, target)):
         return None
-    wheels = (each for each in builds if not each.conda and each.family and each.cuda)
-    nvcc = (
-        each for each in wheels if each.family and each.family.component == components()["nvcc"]
-    )
-    return next(
-        (each for each in nvcc if each.cuda and could_serve(build, each.cuda, target)), None
-    )
+    for wheel in builds:
+        is_nvcc = not wheel.conda and wheel.family and wheel.family.component_name == "nvcc"
+        if is_nvcc and wheel.cuda and could_serve(build, wheel.cuda, target):
+            return wheel
+    return None
 
 
 def _used_for(build: Evidence, gpu: Gpu) -> list[Compiler]:
-    special = [each for each in build.compilers if each.name.endswith("blackwell")]
+    special = [compiler for compiler in build.compilers if compiler.name.endswith("blackwell")]
     if special and gpu.capability >= _BLACKWELL:
         return special
-    general = [each for each in build.compilers if each not in special]
+    general = [compiler for compiler in build.compilers if compiler not in special]
     # With several releases of one compiler, it picks among them.
-    return general if len({each.name for each in general}) == len(general) else []
+    return general if len({compiler.name for compiler in general}) == len(general) else []
 
 
 def _fault(cuda: CudaVersion, gpu: Gpu, target: Target) -> str | None:

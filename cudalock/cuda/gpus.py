@@ -1,4 +1,4 @@
-"""GPU names and generations, from data/gpus.toml."""
+"""GPUs: their names and generations, from data/gpus.toml, and which code runs on which."""
 
 from __future__ import annotations
 
@@ -225,7 +225,8 @@ def ptx_runs(arch: Arch, gpu: Capability) -> bool:
 
 def describe_code(sass: Sequence[Arch], ptx: Sequence[Arch]) -> str:
     """Return words such as `sm_50, 60, 70 with no PTX`."""
-    portable = f"PTX for compute_{', '.join(map(str, ptx))}" if ptx else "no PTX"
+    portable = f"compute_{', '.join(map(str, ptx))}"
     if not sass:
-        return f"compute_{', '.join(map(str, ptx))}, as PTX alone"
-    return f"sm_{', '.join(map(str, sass))} with {portable}"
+        return f"{portable}, as PTX alone"
+    machine_code = f"sm_{', '.join(map(str, sass))}"
+    return f"{machine_code} with PTX for {portable}" if ptx else f"{machine_code} with no PTX"

@@ -1,4 +1,8 @@
-"""NVIDIA's libraries and their wheels, from data/libraries.toml."""
+"""NVIDIA's libraries and their wheels, from data/libraries.toml.
+
+Tables, evidence and locks know each library by its Linux name. A DLL's name is translated where it
+is read, and translated back where a Windows user is told of it.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +18,12 @@ from cudalock.cuda.values import CudaVersion
 
 # Wheel repair tools put a hash in a bundled library's name: libcudart-80664282.so.10.2.
 _SONAME = re.compile(r"(lib[\w-]+?)(?:[-.][0-9a-f]{8})*(?:\.alt)?\.so((?:\.[0-9]+)*)")
+_SHARED_OBJECT = re.compile(r"\.so(\.[0-9]+)*$")
+_NUMBERED = re.compile(r"([A-Za-z_-]+?)(?:64)?_([0-9][0-9.]*)(?:_0)?")
+_DRIVER = {"nvcuda": "libcuda.so.1", "nvml": "libnvidia-ml.so.1"}
+_FIRST_WITH_BARE_MAJOR = 12
+# These spell out the minor, and add `_0`.
+_LONG_FORMS = {"nvrtc": "nvrtc64", "nvJitLink": "nvJitLink", "nvfatbin": "nvfatbin"}
 
 
 class Component(Row, frozen=True, dict=True):
@@ -155,19 +165,13 @@ def is_driver_library(soname: str) -> bool:
     return bool(match and re.fullmatch(libraries_table().driver, match[1]))
 
 
-_SHARED_OBJECT = re.compile(r"\.so(\.[0-9]+)*$")
-_NUMBERED = re.compile(r"([A-Za-z_-]+?)(?:64)?_([0-9][0-9.]*)(?:_0)?")
-_DRIVER = {"nvcuda": "libcuda.so.1", "nvml": "libnvidia-ml.so.1"}
-_FIRST_WITH_BARE_MAJOR = 12
-# These spell out the minor, and add `_0`.
-_LONG_FORMS = {"nvrtc": "nvrtc64", "nvJitLink": "nvJitLink", "nvfatbin": "nvfatbin"}
-
-
 def is_shared_library(path: str) -> bool:
+    """Tell whether a path is named like a library or an extension module, on Linux or Windows."""
     return (".so" in path and _SHARED_OBJECT.search(path) is not None) or is_dll(path)
 
 
 def is_dll(path: str) -> bool:
+    """Tell whether a path is named like a library or an extension module on Windows."""
     return path[-4:].lower() in (".dll", ".pyd")
 
 
@@ -183,7 +187,8 @@ def as_on_linux(path: str) -> str:
         return f"{folder}{slash}{_DRIVER[stem.lower()]}"
     version = ""
     if numbered := _NUMBERED.fullmatch(stem):
-        stem, version = numbered[1], f".{_version(numbered[1], numbered[2])}"
+        stem = numbered[1]
+        version = f".{_version(stem, numbered[2])}"
     return f"{folder}{slash}lib{stem.removeprefix('lib')}.so{version}"
 
 
@@ -200,7 +205,8 @@ def _version(stem: str, digits: str) -> str:
     """Read `12` as a major, and `92`, `110` and `129` as a major and a minor."""
     if not re.fullmatch(r"[89][0-9]|[0-9]{3}", digits):
         return digits
-    major, minor = digits[:-1], digits[-1]
+    major = digits[:-1]
+    minor = digits[-1]
     if int(major) >= _FIRST_WITH_BARE_MAJOR and "builtins" not in stem:
         return major
     return f"{major}.{minor}"

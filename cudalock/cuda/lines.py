@@ -11,7 +11,7 @@ from cudalock.core.findings import Finding
 from cudalock.cuda import toolkits
 from cudalock.cuda.constraints import cuda_line
 from cudalock.cuda.evidence import Evidence
-from cudalock.cuda.gpus import generation_of
+from cudalock.cuda.gpus import first_toolkit_of_generation
 from cudalock.cuda.target import Target
 from cudalock.cuda.values import CudaVersion
 
@@ -29,6 +29,7 @@ class CudaLine:
 
     @property
     def cuda(self) -> CudaVersion:
+        """The release if the line is exact, and else the bare major."""
         return self.anchor if self.is_exact else CudaVersion(self.major)
 
 
@@ -50,7 +51,7 @@ def cuda_lines(
     # With no usable line there may still be packages that need none, or a refusal to explain.
     majors = sorted({cuda.major for cuda in usable or known[-1:]}, reverse=True)
     lines = []
-    for major in sorted(majors, key=lambda each: each not in first):
+    for major in sorted(majors, key=lambda major: major not in first):
         within = [cuda for cuda in known if cuda.major == major]
         served = [cuda for cuda in within if not driver or cuda.earliest <= driver.cuda.earliest]
         is_old = major < toolkits.FIRST_COMPATIBLE_MAJOR
@@ -65,8 +66,7 @@ def is_usable(cuda: CudaVersion, target: Target) -> bool:
     if target.driver and not toolkits.runs_machine_code(target.driver, cuda):
         return False
     for gpu in target.gpus:
-        generation = generation_of(gpu.capability)
-        first = toolkits.first_toolkit(generation.first) if generation else None
+        first = first_toolkit_of_generation(gpu)
         if gpu.capability < toolkits.lowest_capability(cuda):
             return False
         if first and cuda.major < first.cuda.major:
@@ -83,7 +83,7 @@ def line_mismatch(build: Evidence, major: int) -> Finding | None:
 
 
 def _matching(known: list[CudaVersion], pin: SpecifierSet) -> list[CudaVersion]:
-    """A pin may name a release that is newer than the table."""
+    """Return the releases that a pin allows, which may be newer than the table."""
     last = known[-1]
     majors = (last.major, last.major + 1)
     ahead = [CudaVersion(major, minor) for major in majors for minor in range(_MOST_MINORS)]

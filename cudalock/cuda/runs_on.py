@@ -38,7 +38,11 @@ def lowest_driver(
 
 def architectures(builds: Sequence[Evidence], target: Target) -> tuple[Capability, ...]:
     """The target's GPUs, and every other chip that all builds fit without a warning."""
-    builds = [b for b in builds if b.kind == "gpu" or b.sass or b.gap or lowest_gpu(b)]
+    builds = [
+        build
+        for build in builds
+        if build.kind == "gpu" or build.sass or build.gap or lowest_gpu(build)
+    ]
     if not target.gpus or all(build.family and build.family.is_optional for build in builds):
         return ()
     chips = {chip for row in toolkits.toolkits() for chip in row.adds if is_listed(chip)}
@@ -47,9 +51,9 @@ def architectures(builds: Sequence[Evidence], target: Target) -> tuple[Capabilit
 
     def fits(chip: Capability) -> bool:
         there = replace(target, gpus=(Gpu(chip.sm, chip),))
-        findings = (
-            each for build in builds for each in fit(as_loaded(build, builds), there).findings
+        verdicts = (fit(as_loaded(build, builds), there) for build in builds)
+        return all(
+            finding.severity == "note" for verdict in verdicts for finding in verdict.findings
         )
-        return all(finding.severity == "note" for finding in findings)
 
     return tuple(sorted({*filter(fits, chips), *(gpu.capability for gpu in target.gpus)}))

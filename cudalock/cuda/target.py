@@ -22,23 +22,29 @@ MACOS = 14
 
 
 def is_linux(platform: str) -> bool:
+    """Tell whether a platform, as conda spells it, is Linux."""
     return platform.startswith("linux")
 
 
 def is_windows(platform: str) -> bool:
+    """Tell whether a platform, as conda spells it, is Windows."""
     return platform.startswith("win")
 
 
 def can_have_gpus(platform: str) -> bool:
+    """Tell whether NVIDIA has drivers for a platform."""
     return is_linux(platform) or is_windows(platform)
 
 
 def system_of(platform: str) -> tuple[str, str]:
+    """Return a platform's `sys.platform` and `platform.system()`."""
     return SYSTEMS[platform.partition("-")[0]]
 
 
 @dataclass(frozen=True, slots=True)
 class Gpu:
+    """A card, or a bare architecture whose name is such as sm_86."""
+
     name: str
     capability: Capability
 
@@ -81,6 +87,7 @@ LEGACY_TAGS = {
 
 @cache
 def glibc_of_tag(platform_tag: str) -> Glibc | None:
+    """Return the glibc that a manylinux tag asks for; None for any other tag."""
     if match := re.match(r"manylinux_2_([0-9]+)_", platform_tag):
         return Glibc(2, int(match[1]))
     return LEGACY_TAGS.get(platform_tag.partition("_")[0])

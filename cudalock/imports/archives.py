@@ -32,14 +32,15 @@ _SOURCE_ROOT = re.compile(r"[^/]+/((src|python|lib)/)?")
 
 
 def code_of(file: Distribution, content: Content) -> WheelCode | SdistCode:
-    """The caller closes `content`."""
+    """Return the modules of a wheel or an sdist. The caller closes `content`."""
     return WheelCode(file, content) if file.file.is_wheel else SdistCode(file, content)
 
 
 class _ArchivedCode(Code):
     def __init__(self, file: Distribution, content: Content) -> None:
         super().__init__(file.name, str(file.version))
-        self._file, self._content = file, content
+        self._file = file
+        self._content = content
 
     def _list(self) -> Collection[str]:
         def read() -> frozenset[str]:
@@ -48,7 +49,7 @@ class _ArchivedCode(Code):
         return self._cached("", frozenset[str], read)
 
     def _is_too_large(self) -> bool:
-        """What would cost a large download is left unread."""
+        """Tell whether reading it would cost a large download."""
         size = self._file.file.size or self._content.size() or 0
         is_in_parts = self._file.file.is_wheel
         return size > _MOST_DOWNLOADED and not (is_in_parts and self._content.takes_ranges())
@@ -78,11 +79,16 @@ class _ArchivedCode(Code):
 
 
 class WheelCode(_ArchivedCode):
+    """The modules of a wheel, which is read in ranges."""
+
     @property
     def is_whole(self) -> bool:
+        """False if the wheel was too large to read."""
         return bool(self.paths) or not self._cached("unread", bool, self._is_too_large)
 
     def command_modules(self) -> list[str]:
+        """Return the modules in which its console scripts start."""
+
         def read() -> list[str]:
             text = self._archive.read_first(r"[^/]+\.dist-info/entry_points\.txt") or ""
             section = text.partition("[console_scripts]")[2].partition("\n[")[0]
@@ -95,10 +101,10 @@ class WheelCode(_ArchivedCode):
         """Its C++ headers, as sources include them. Empty if they could not be listed."""
 
         def read() -> frozenset[str]:
-            paths = () if self._is_too_large() else self._members
-            return frozenset(
-                each.rpartition("/include/")[2] for each in paths if "/include/" in each
-            )
+            if self._is_too_large():
+                return frozenset()
+            paths = (path for path in self._members if "/include/" in path)
+            return frozenset(path.rpartition("/include/")[2] for path in paths)
 
         return self._cached("headers", frozenset[str], read)
 
@@ -114,7 +120,7 @@ class WheelCode(_ArchivedCode):
     @cached_property
     def _members(self) -> dict[str, zipfile.ZipInfo]:
         placed = r"^[^/]+\.data/(pure|plat)lib/"
-        return {re.sub(placed, "", each.filename): each for each in self._archive.members}
+        return {re.sub(placed, "", member.filename): member for member in self._archive.members}
 
     def _read_list(self) -> Collection[str]:
         return list(filter(is_of_interest, self._members))
@@ -126,9 +132,9 @@ class WheelCode(_ArchivedCode):
     def _scan_for_numpy(self) -> str:
         if not self.is_whole:
             return "too large"
-        modules = [each for path, each in self._members.items() if _EXTENSION.fullmatch(path)]
+        modules = [module for path, module in self._members.items() if _EXTENSION.fullmatch(path)]
         scanned = 0
-        for member in sorted(modules, key=lambda each: (each.compress_size, each.filename)):
+        for member in sorted(modules, key=lambda module: (module.compress_size, module.filename)):
             scanned += member.compress_size
             if scanned > _MOST_SCANNED:
                 return "too large"
@@ -139,24 +145,30 @@ class WheelCode(_ArchivedCode):
 
 
 class SdistCode(_ArchivedCode):
+    """The modules among a package's sources."""
+
     @property
     def is_whole(self) -> bool:
+        """False, since its build may add modules."""
         return False
 
     def _read_list(self) -> Collection[str]:
         """Only its packages count: a lone file beside setup.py is seldom installed."""
         packages = {
-            p.partition("/")[0] for p in self._sources if re.fullmatch(r"\w+/__init__.py", p)
+            path.partition("/")[0]
+            for path in self._sources
+            if re.fullmatch(r"\w+/__init__.py", path)
         }
         own = f"{self.name.replace('-', '_')}.py"
-        return [p for p in self._sources if p.partition("/")[0] in packages or p == own]
+        return [path for path in self._sources if path.partition("/")[0] in packages or path == own]
 
     def _read_source(self, path: str) -> str | None:
         return self._sources[path].decode(errors="replace")
 
     @cached_property
     def _sources(self) -> dict[str, bytes]:
-        found, size = {}, 0
+        found = {}
+        size = 0
         try:
             for name, data in self._python_files():
                 found[_SOURCE_ROOT.sub("", name.removeprefix("./"), count=1)] = data

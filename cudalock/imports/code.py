@@ -19,6 +19,7 @@ _NOT_ITS_OWN = re.compile(
 
 
 def is_of_interest(path: str) -> bool:
+    """Tell whether a file is a module, a stub, or a .pth file."""
     return path.endswith((".py", ".pyi", ".pth")) or _CODE.fullmatch(path) is not None
 
 
@@ -48,7 +49,9 @@ class Code(abc.ABC):
         """The file of each module. A folder without an `__init__` has the empty path."""
         found: dict[str, str] = {}
         # As in Python, a package goes before a module, and a compiled one before its source.
-        for path in sorted(self.paths, key=lambda p: ("/__init__." in p, not p.endswith(".py"))):
+        for path in sorted(
+            self.paths, key=lambda path: ("/__init__." in path, not path.endswith(".py"))
+        ):
             if match := _CODE.fullmatch(path):
                 name = match[1].removesuffix("/__init__").replace("/", ".")
                 found[name] = path
@@ -57,6 +60,7 @@ class Code(abc.ABC):
         return found
 
     def summary(self, path: str) -> Summary:
+        """Return what one of its files defines and uses."""
         if path not in self._summaries:
             is_source = path.endswith((".py", ".pyi"))
             self._summaries[path] = self._summarize(path) if is_source else UNREADABLE
@@ -65,12 +69,15 @@ class Code(abc.ABC):
     def main_modules(self) -> list[str]:
         """What somebody who asks for the package means to import; nothing if that is unclear."""
         own = {name for name, path in self.modules.items() if path}
-        if known := [name for name in import_names(self.name) if name in own]:
-            return known[:1]
+        for name in import_names(self.name):
+            if name in own:
+                return [name]
         plain = _squeezed(self.name)
-        named = (name for name in sorted(own) if _squeezed(name) == plain)
+        for name in sorted(own):
+            if _squeezed(name) == plain:
+                return [name]
         tops = [name for name in own if "." not in name and not _NOT_ITS_OWN.fullmatch(name)]
-        return list(named)[:1] or (tops if len(tops) == 1 else [])
+        return tops if len(tops) == 1 else []
 
     def command_modules(self) -> list[str]:
         """Those in which its console scripts start, where that is known."""
@@ -84,9 +91,12 @@ class Code(abc.ABC):
 
 
 class InstalledCode(Code):
+    """The modules of a package on disk."""
+
     def __init__(self, name: str, version: str, folder: Path, files: Sequence[str]) -> None:
         super().__init__(name, version)
-        self._folder, self._files = folder, files
+        self._folder = folder
+        self._files = files
 
     def _list(self) -> Collection[str]:
         return set(filter(is_of_interest, self._files))
@@ -107,4 +117,5 @@ def _read_source(path: Path) -> str | None:
 
 
 def _squeezed(name: str) -> str:
+    """Return a name without its separators, in lower case."""
     return re.sub(r"[-_.]", "", name).lower()

@@ -24,6 +24,8 @@ _EXTENSION = re.compile(r"""(?:Extension|make_cuda_ext)\(\s*(?:name *= *)?['"]([
 
 
 class RunTimeCompile(NamedTuple):
+    """A call that runs nvcc."""
+
     path: str
     line: int
 
@@ -37,8 +39,11 @@ class Extension(NamedTuple):
 
 
 def run_time_compiles(tree: Tree) -> Iterator[RunTimeCompile]:
-    for path in sorted(each for each in tree.files if each.endswith((".py", ".ipynb"))):
-        text = "" if _ASIDE.search(path) else re.sub(r"(?m)^[ \t]*#.*", "", tree.text(path))
+    """Yield the first call that runs nvcc in each of a project's main files."""
+    for path in sorted(file for file in tree.files if file.endswith((".py", ".ipynb"))):
+        if _ASIDE.search(path):
+            continue
+        text = re.sub(r"(?m)^[ \t]*#.*", "", tree.text(path))
         for call, beside in _CALLS:
             match = re.search(call, text)
             # A helper may be given its sources by its callers.
@@ -57,7 +62,8 @@ def headers_at_run_time(tree: Tree) -> list[list[str]]:
 
 
 def own_extensions(tree: Tree) -> Iterator[Extension]:
-    for path in sorted(each for each in tree.files if each.endswith("/setup.py")):
+    """Yield the packages with CUDA code that have a setup.py below the project's top."""
+    for path in sorted(file for file in tree.files if file.endswith("/setup.py")):
         folder = str(PurePosixPath(path).parent)
         if not tree.text(path) or _ASIDE.search(f"{folder}/"):
             continue

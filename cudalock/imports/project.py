@@ -1,16 +1,18 @@
-"""What a project's own code uses of other packages."""
+"""What a project's own code uses of other packages, and which of its code was not read."""
 
 from __future__ import annotations
 
 import os
 import posixpath
 import re
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from cudalock.core.findings import Finding
+from cudalock.core.wording import listing
 from cudalock.imports.summary import UNREADABLE, Summary, summarize
 from cudalock.imports.table import (
     ChangedCall,
@@ -32,10 +34,13 @@ _CHOICE = re.compile(
     r"""environ(?:\[|\.setdefault\()['"](\w+(?:BACKEND|_GL|PLATFORMS?|IMPLEMENTATION|_KERAS))['"]"""
     r"""(?:\] *=|,) *['"](\w+)['"]"""
 )
+_MOST_NAMED = 6
 
 
 @dataclass(frozen=True, slots=True)
 class ProjectUses:
+    """What following a project's imports through its own files has found."""
+
     places: Sequence[LocatedUse] = ()
     """The uses of other packages and of the standard library, in the order met."""
     patches: Sequence[str] = ()
@@ -62,8 +67,9 @@ class ProjectUses:
 
     @property
     def third_party(self) -> list[LocatedUse]:
-        imports = (each for each in self.places if each.use.kind == "import")
-        return [each for each in imports if not is_standard(each.use.top)]
+        """Its imports of modules outside the standard library."""
+        imports = (place for place in self.places if place.use.kind == "import")
+        return [place for place in imports if not is_standard(place.use.top)]
 
 
 def read_project(root: Path) -> ProjectUses:
@@ -81,51 +87,55 @@ class _Reader:
     def __init__(self, tree: Tree, *, searches_everywhere: bool) -> None:
         self._tree = tree
         self._searches_everywhere = searches_everywhere
-        self._queue: list[tuple[str, tuple[str, ...]]] = []
+        self._queue: deque[tuple[str, tuple[str, ...]]] = deque()
         """Each file to read, with the folders that its imports are looked for in."""
         self._seen: set[str] = set()
         self._generated: list[str] = []
         self._patches: list[str] = []
         self._attributes: dict[str, set[str]] = {}
         self._calls: dict[ChangedCall, list[str]] = {}
+        self._places: list[LocatedUse] = []
+        self._edits_path = False
+        self._unparsed: dict[str, str] = {}
+        self._variables: dict[str, str] = {}
+        self._imported_names: set[str] = set()
 
     def read(self) -> ProjectUses:
-        places = []
-        edits_path = False
-        unparsed = {}
-        variables: dict[str, str] = {}
-        imported_names: set[str] = set()
         for entry in self._tree.entry_points():
-            start, folder = len(self._queue), _folder(entry)
-            self._add(entry, self._search_path(folder))
-            for path, folders in self._from(start):
-                text = self._tree.text(path)
-                summary, edits = summarize(text), _PATH_EDIT.findall(text)
-                if summary is UNREADABLE:
-                    unparsed[path] = "is Python 2, or too new to parse"
-                folders = tuple(dict.fromkeys([*folders, *self._folders_in(edits, path)]))
-                edits_path = edits_path or bool(edits)
-                variables.update(_CHOICE.findall(text))
-                self._note_attributes(summary, text)
-                self._note_changed_calls(path, text)
-                for use in summary.uses:
-                    is_skipped = use.module == "google.colab" or use.is_optional
-                    if use.kind == "import" and not is_skipped:
-                        imported_names.update(use.dotted.split("."))
-                    if not (is_skipped or self._follow(use, path, folders)):
-                        places.append(LocatedUse(None, path, use))
+            self._add(entry, self._search_path(_folder(entry)))
+            while self._queue:
+                self._read_file(*self._queue.popleft())
         return ProjectUses(
-            places=places,
+            places=self._places,
             patches=self._patches,
             generated=self._generated,
-            edits_path=edits_path,
-            variables=variables,
+            edits_path=self._edits_path,
+            variables=self._variables,
             attributes=self._attributes,
-            unread=unparsed | self._tree.unread,
-            unsearched=self._tree.code.unsearched if edits_path else (),
-            imported_names=imported_names,
+            unread=self._unparsed | self._tree.unread,
+            unsearched=self._tree.code.unsearched if self._edits_path else (),
+            imported_names=self._imported_names,
             calls=self._calls,
         )
+
+    def _read_file(self, path: str, folders: tuple[str, ...]) -> None:
+        text = self._tree.text(path)
+        summary = summarize(text)
+        if summary is UNREADABLE:
+            self._unparsed[path] = "is Python 2, or too new to parse"
+        if edits := _PATH_EDIT.findall(text):
+            self._edits_path = True
+        folders = tuple(dict.fromkeys([*folders, *self._folders_in(edits, path)]))
+        self._variables.update(_CHOICE.findall(text))
+        self._note_attributes(summary, text)
+        self._note_changed_calls(path, text)
+        for use in summary.uses:
+            if use.module == "google.colab" or use.is_optional:
+                continue
+            if use.kind == "import":
+                self._imported_names.update(use.dotted.split("."))
+            if not self._follow(use, path, folders):
+                self._places.append(LocatedUse(None, path, use))
 
     def _search_path(self, folder: str) -> tuple[str, ...]:
         """Where an entry point in this folder finds the project's modules."""
@@ -156,12 +166,6 @@ class _Reader:
             for match in re.finditer(call.pattern, code):
                 line = code.count("\n", 0, match.start()) + 1
                 self._calls.setdefault(call, []).append(f"{path}:{line}")
-
-    def _from(self, start: int) -> Iterator[tuple[str, tuple[str, ...]]]:
-        """The files in the queue, which grows meanwhile."""
-        while start < len(self._queue):
-            yield self._queue[start]
-            start += 1
 
     def _add(self, path: str, folders: tuple[str, ...]) -> None:
         if path in self._seen:
@@ -199,12 +203,12 @@ class _Reader:
         if is_standard(use.top):
             return False
         is_known = bool(providers(use.dotted))
-        further_folders = self._tree.folders_with(use.top) if self._searches_everywhere else []
-        for base in further_folders:
-            # A lone file that is named like a known package seldom stands in for it.
-            is_file = self._tree.has_file(_join(base, f"{use.top}.py"))
-            if not (is_file and is_known) and self._add_modules(base, parts, folders):
-                return True
+        if self._searches_everywhere:
+            for base in self._tree.folders_with(use.top):
+                # A lone file that is named like a known package seldom stands in for it.
+                is_file = self._tree.has_file(_join(base, f"{use.top}.py"))
+                if not (is_file and is_known) and self._add_modules(base, parts, folders):
+                    return True
         is_a_folder = use.top in self._tree.code.folder_names
         if is_known or (published_elsewhere(use.top) and not is_a_folder):
             return False
@@ -234,9 +238,6 @@ def _folder(path: str) -> str:
 
 def _join(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder not in ("", ".") else name
-
-
-_MOST_NAMED = 6
 
 
 def unread_files(reasons: Mapping[str, str]) -> list[Finding]:
@@ -274,7 +275,4 @@ def partly_checked(packages: Collection[str]) -> list[Finding]:
 
 
 def _listed(names: Collection[str]) -> str:
-    text = ", ".join(sorted(names)[:_MOST_NAMED])
-    if len(names) > _MOST_NAMED:
-        text += f" and {len(names) - _MOST_NAMED} more"
-    return text
+    return listing(sorted(names), _MOST_NAMED)

@@ -25,6 +25,8 @@ class Presence(enum.IntEnum):
 
 
 class Answer(NamedTuple):
+    """What looking up a use has found."""
+
     presence: Presence
     name: str = ""
     """The dotted name at which the search ended."""
@@ -33,23 +35,30 @@ class Answer(NamedTuple):
 
 
 class Module(NamedTuple):
+    """A module, with its package and its file. A folder with no `__init__` has an empty path."""
+
     name: str
     package: Code
     path: str
 
     @property
     def is_package(self) -> bool:
+        """Whether it can have submodules."""
         return not self.path or "/__init__." in self.path
 
     @property
     def summary(self) -> Summary:
+        """What it defines and uses."""
         return self.package.summary(self.path) if self.path else Summary("static")
 
     def resolve(self, relative: str) -> str:
+        """Return the absolute name of a module that it imports."""
         return absolute(relative, self.name if self.is_package else self.name.rpartition(".")[0])
 
 
 class Site:
+    """The packages of one environment, as its site-packages would hold them."""
+
     def __init__(self, packages: Mapping[str, Code], unread: Collection[str] = ()) -> None:
         """`unread` names further packages, whose files are not to be had."""
         self.packages = packages
@@ -58,13 +67,13 @@ class Site:
         self._owners: dict[str, list[Code]] = {}
 
     def find(self, name: str) -> Module | None:
-        """Other packages' lists of files are read only if the likely ones lack the module."""
+        """Find a module. Unlikely packages are listed only if the likely ones lack it."""
         if name not in self._found:
             self._found[name] = self._search(name)
         return self._found[name]
 
     def look_up(self, use: Use) -> Answer:
-        """`use` has an absolute module name."""
+        """Tell whether a use, which has an absolute module name, finds its name."""
         module = self.find(use.top)
         if module is None:
             return self._without_top(use)
@@ -91,26 +100,29 @@ class Site:
 
     def _search(self, name: str) -> Module | None:
         top = name.partition(".")[0]
-        likely = [self.packages[each] for each in likely_providers(name) if each in self.packages]
+        likely = [
+            self.packages[known] for known in likely_providers(name) if known in self.packages
+        ]
         owners = self._owners.setdefault(top, [])
         if not (likely or owners) and self._is_unread(name):
             return None
         folder = None
         for package in self._likeliest_first([*owners, *likely], top):
             path = package.modules.get(name)
-            if path is not None and package not in owners:
+            if path is None:
+                continue
+            if package not in owners:
                 owners.append(package)
-            if path or (path is not None and (package in likely or "." in name)):
+            if path or package in likely or "." in name:
                 return Module(name, package, path)
-            if path is not None:
-                folder = folder or Module(name, package, path)
+            folder = folder or Module(name, package, path)
         return folder
 
     def _likeliest_first(self, likely: Sequence[Code], top: str) -> Iterator[Code]:
         yield from likely
         part = top.strip("_").lower()[:4]
         yield from sorted(
-            self.packages.values(), key=lambda each: (part not in each.name, each.name)
+            self.packages.values(), key=lambda package: (part not in package.name, package.name)
         )
 
     def _is_unread(self, module: str) -> bool:
@@ -120,14 +132,14 @@ class Site:
         known = [self.packages[name] for name in providers(use.dotted) if name in self.packages]
         if known and known[0].is_whole:
             return Answer(Presence.DOUBTFUL, use.top, known[0])
-        sources = [each for each in self.packages.values() if not each.is_whole]
+        sources = [package for package in self.packages.values() if not package.is_whole]
         if providers(use.dotted):
             may_be_hidden = bool(known) or self._is_unread(use.dotted)
         else:
-            may_be_hidden = any(_may_build(each, use.top) for each in sources)
+            may_be_hidden = any(_may_build(package, use.top) for package in sources)
             may_be_hidden |= not all(map(import_names, self._unread))
         if may_be_hidden or any(
-            _adds_folder_with(each, use.top) for each in self.packages.values()
+            _adds_folder_with(package, use.top) for package in self.packages.values()
         ):
             return Answer(Presence.UNKNOWN)
         return Answer(Presence.MISSING, use.top)
@@ -137,19 +149,22 @@ class Site:
         is_shared = not parent.path and bool(self._unread)
         if is_shared or not (parent.is_package and parent.package.is_whole):
             return Presence.UNKNOWN
-        redirecting = [each for each in self._lineage(parent) if each.summary.redirects]
-        is_mentioned = any(name in each.summary.words for each in redirecting)
+        redirecting = [module for module in self._lineage(parent) if module.summary.redirects]
+        is_mentioned = any(name in module.summary.words for module in redirecting)
         if is_mentioned or name in parent.summary.defines or not self._is_readable(parent):
             return Presence.UNKNOWN
         return Presence.DOUBTFUL if redirecting else Presence.MISSING
 
     def _is_readable(self, module: Module) -> bool:
-        return all(not each.path or each.path.endswith(".py") for each in self._lineage(module))
+        return all(
+            not ancestor.path or ancestor.path.endswith(".py") for ancestor in self._lineage(module)
+        )
 
     def _lineage(self, module: Module) -> Iterator[Module]:
         name = module.name
         while name:
-            yield from filter(None, [self.find(name)])
+            if found := self.find(name):
+                yield found
             name = name.rpartition(".")[0]
 
     def _module_named(self, module: Module, name: str) -> Module | None:
@@ -172,24 +187,26 @@ class Site:
             return Presence.PRESENT
         if not module.path:
             return self._of_submodule(module, name)
-        presence, queue = Presence.MISSING, [module]
-        for each in queue:
-            presence = max(presence, self._in_own_text(each, name))
+        presence = Presence.MISSING
+        queue = [module]
+        for searched in queue:
+            presence = max(presence, self._in_own_text(searched, name))
             if presence == Presence.PRESENT:
                 return presence
-            for star in each.summary.stars:
-                dotted = each.resolve(star)
-                path = each.package.modules.get(dotted)
+            for star in searched.summary.stars:
+                dotted = searched.resolve(star)
+                path = searched.package.modules.get(dotted)
                 if path is None or len(queue) >= _MOST_STARS:
                     presence = max(presence, Presence.UNKNOWN)
-                elif (source := Module(dotted, each.package, path)) not in queue:
+                elif (source := Module(dotted, searched.package, path)) not in queue:
                     queue.append(source)
         if module.is_package and not module.package.is_whole:
             return Presence.UNKNOWN
         return presence
 
     def _in_own_text(self, module: Module, name: str) -> Presence:
-        summary, stub = module.summary, f"{module.path}i"
+        summary = module.summary
+        stub = f"{module.path}i"
         if name in summary.defines or f"{module.name}.{name}" in module.package.modules:
             return Presence.PRESENT
         if summary.style == "static":

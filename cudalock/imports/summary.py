@@ -10,7 +10,14 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from cudalock.imports.table import OLD_PROTOC
-from cudalock.imports.uses import Alias, Use, find_uses, module_of, split_attribute
+from cudalock.imports.uses import (
+    ImportedName,
+    Use,
+    find_uses,
+    module_of,
+    names_stored_in,
+    split_attribute,
+)
 
 VERSION = 5  # raise it when the same source would get another summary
 
@@ -37,11 +44,13 @@ _REGISTERED = re.compile(r"""modules(?:\[|\.setdefault\()['"]([\w.]+)['"](?:\] *
 
 
 class Summary(NamedTuple):
+    """What is known of a module without running it."""
+
     style: Style = "opaque"
     uses: tuple[Use, ...] = ()
     defines: frozenset[str] = frozenset()
     """Every name that it may bind, under any condition."""
-    aliases: tuple[tuple[str, Alias], ...] = ()
+    aliases: tuple[tuple[str, ImportedName], ...] = ()
     stars: tuple[str, ...] = ()
     """The modules from which it may import everything."""
     redirects: bool = False
@@ -57,7 +66,7 @@ UNREADABLE = Summary()
 
 
 def summarize(source: str) -> Summary:
-    """Source that this Python cannot parse is taken to have anything, and to use nothing."""
+    """Summarize a module. One that cannot be parsed may have any name, and uses nothing."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # old code has invalid escapes
@@ -79,16 +88,18 @@ def _without_body(function: re.Match[str]) -> str:
     head, _, body = function.groups()
     counts = (part.count(quotes) for part in (head, body) for quotes in ('"""', "'''"))
     has_open_string = any(count % 2 for count in counts)
-    return function[0] if has_open_string else f"{head} pass" + "\n" * body.count("\n")
+    if has_open_string:
+        return function[0]
+    return f"{head} pass" + "\n" * body.count("\n")
 
 
 def _has_any(patterns: Sequence[str], text: str) -> bool:
-    return any(re.search(each, text) for each in patterns)
+    return any(re.search(pattern, text) for pattern in patterns)
 
 
 def _summary_of(tree: ast.Module, source: str) -> Summary:
     statements = list(_at_module_level(tree.body))
-    bindings: dict[str, set[Alias | None]] = defaultdict(set)
+    bindings: dict[str, set[ImportedName | None]] = defaultdict(set)
     for statement in statements:
         for name, alias in _bound_by(statement):
             bindings[name].add(alias)
@@ -97,7 +108,7 @@ def _summary_of(tree: ast.Module, source: str) -> Summary:
             bindings[name].add(None)
     once = {name: next(iter(bound)) for name, bound in bindings.items() if len(bound) == 1}
     aliases = {name: alias for name, alias in once.items() if alias}
-    from_imports = (each for each in statements if isinstance(each, ast.ImportFrom))
+    from_imports = (node for node in statements if isinstance(node, ast.ImportFrom))
     style = _style(statements, source, has_hook="__getattr__" in bindings)
     redirects = _has_any(_REDIRECTS_IMPORTS, source)
     text = source if style == "lazy" or redirects else ""
@@ -109,7 +120,7 @@ def _summary_of(tree: ast.Module, source: str) -> Summary:
         uses=tuple(uses),
         defines=frozenset(bindings),
         aliases=tuple(aliases.items()),
-        stars=tuple(module_of(each) for each in from_imports if each.names[0].name == "*"),
+        stars=tuple(module_of(node) for node in from_imports if node.names[0].name == "*"),
         redirects=redirects,
         words=frozenset(re.findall(r"[A-Za-z_]\w*", text)),
         quoted=frozenset(re.findall(r"""['"]([A-Za-z_]\w*)['"]""", text)),
@@ -135,34 +146,37 @@ def _at_module_level(block: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
                 yield from _at_module_level(getattr(owner, part, ()))
 
 
-def _bound_by(statement: ast.stmt) -> Iterator[tuple[str, Alias | None]]:
+def _bound_by(statement: ast.stmt) -> Iterator[tuple[str, ImportedName | None]]:
     if isinstance(statement, ast.Import):
-        for each in statement.names:
-            top = each.name.partition(".")[0]
-            yield each.asname or top, Alias(each.name if each.asname else top)
+        for imported in statement.names:
+            top = imported.name.partition(".")[0]
+            yield imported.asname or top, ImportedName(imported.name if imported.asname else top)
     elif isinstance(statement, ast.ImportFrom):
-        for each in statement.names:
-            yield each.asname or each.name, Alias(module_of(statement), each.name)
+        for imported in statement.names:
+            yield (
+                imported.asname or imported.name,
+                ImportedName(module_of(statement), imported.name),
+            )
     elif isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         yield statement.name, None
     else:
         for part in ("targets", "target", "items", "name", "test"):
             found = getattr(statement, part, [])
             roots = found if isinstance(found, list) else [found]
-            for node in (node for root in roots for node in ast.walk(root)):
-                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                    yield node.id, None
+            for root in roots:
+                for name in names_stored_in(root):
+                    yield name, None
 
 
 def _style(statements: Sequence[ast.stmt], source: str, *, has_hook: bool) -> Style:
     if has_hook or _REPLACES_ITSELF.search(source):
         return "opaque" if any(map(_forwards_any_name, statements)) else "lazy"
     # In a function or a class, these two give that one's own names.
-    simple = (each for each in statements if not hasattr(each, "body"))
-    has_locals = _has_any(_OWN_NAMES, source) and _has_any(
-        _OWN_NAMES, " ".join(map(ast.unparse, simple))
-    )
-    return "opaque" if has_locals or _has_any(_BINDS_BY_STRING, source) else "static"
+    if _has_any(_OWN_NAMES, source):
+        simple = (statement for statement in statements if not hasattr(statement, "body"))
+        if _has_any(_OWN_NAMES, " ".join(map(ast.unparse, simple))):
+            return "opaque"
+    return "opaque" if _has_any(_BINDS_BY_STRING, source) else "static"
 
 
 def _forwards_any_name(statement: ast.stmt) -> bool:
@@ -172,26 +186,26 @@ def _forwards_any_name(statement: ast.stmt) -> bool:
     if "__all__" in ast.unparse(statement):  # it hands its list to a helper, as SciPy's do
         return False
     for step in statement.body:
-        if isinstance(step, ast.If):
-            is_not_in = isinstance(step.test, ast.Compare) and isinstance(
-                step.test.ops[0], ast.NotIn
-            )
-            if is_not_in and isinstance(step.body[-1], ast.Raise):
+        match step:
+            case ast.If(ast.Compare(ops=[ast.NotIn(), *_]), [*_, ast.Raise()]):
                 return False
-        elif any(isinstance(node, ast.Return) for node in ast.walk(step)):
+            case ast.If():
+                continue
+        if any(isinstance(node, ast.Return) for node in ast.walk(step)):
             return True
     return False
 
 
-def _patches(statements: Sequence[ast.stmt], aliases: dict[str, Alias]) -> Iterator[str]:
+def _patches(statements: Sequence[ast.stmt], aliases: dict[str, ImportedName]) -> Iterator[str]:
     for statement in statements:
-        targets = statement.targets if isinstance(statement, ast.Assign) else []
-        chains = [split_attribute(each) for each in targets]
-        call = statement.value if isinstance(statement, ast.Expr) else None
-        match call:
-            case ast.Call(ast.Name("setattr"), [owner, ast.Constant(str(name)), _]):
+        match statement:
+            case ast.Assign(targets):
+                chains = [split_attribute(target) for target in targets]
+            case ast.Expr(ast.Call(ast.Name("setattr"), [owner, ast.Constant(str(name)), _])):
                 root, names = split_attribute(owner)
-                chains.append((root, (*names, name)))
+                chains = [(root, (*names, name))]
+            case _:
+                continue
         for root, names in chains:
             if names and root in aliases:
                 yield ".".join(filter(None, [*aliases[root], *names]))

@@ -1,4 +1,4 @@
-"""A project's files, and those at which it starts."""
+"""A project's files, the code in its scripts and notebooks, and the files at which it starts."""
 
 from __future__ import annotations
 
@@ -23,9 +23,15 @@ _TOOLING = re.compile(
 _DEMO = re.compile(
     r"(?i)(^|[/_-])(demos?|examples?|tutorials?|gradio|streamlit|colab|cog|webui|docs?|tests?)([/_.-]|$)"
 )
+_SHOWCASE = re.compile(r"import (gradio|streamlit)")
+_FOR_COLAB = re.compile(r"(?m)^\w+ google\.colab")
 _COMMAND = re.compile(
     r"(?m)\b(?:python[0-9.]*|torchrun|accelerate launch|deepspeed)\b((?:.*\\\n)*.*)"
 )
+_MOST_NOTEBOOK_BYTES = 1 << 30  # it is parsed in memory, with its outputs
+_DOTTED = r"[\w.]+(?: as \w+)?"
+_IMPORT = re.compile(rf"(?:from [\w.]+ )?import (?:\*|{_DOTTED}(?:, *{_DOTTED})*)(?= *(?:[#;]|$))")
+_IMPORT_IN_BRACKETS = re.compile(r"from [\w.]+ import(?= *[(\\])")
 
 
 class Tree:
@@ -49,7 +55,7 @@ class Tree:
         return {path for path in self.code.files if path.endswith(_PYTHON_SUFFIXES)}
 
     def has_file(self, path: str) -> bool:
-        """Ask the file system. As for `import`, the case of each name counts on every system."""
+        """Tell whether a file exists. As for `import`, the case of names counts on every system."""
         if path not in self._is_file:
             self._is_file[path] = self._look_for(path)
         return self._is_file[path]
@@ -63,7 +69,7 @@ class Tree:
         return all(name in self.names_in("/".join(parts[:end])) for end, name in enumerate(parts))
 
     def names_in(self, folder: str) -> frozenset[str]:
-        """Empty if the folder cannot be listed."""
+        """Return the names in a folder; none if it cannot be listed."""
         if folder not in self._listings:
             try:
                 self._listings[folder] = frozenset(os.listdir(self.root / folder))
@@ -72,7 +78,7 @@ class Tree:
         return self._listings[folder]
 
     def text(self, path: str) -> str:
-        """Empty if it is absent or cannot be read. For a notebook, the code of its cells."""
+        """Return a file's text, or a notebook's code; empty if it is absent or cannot be read."""
         if not os.path.isfile(self.root / path):
             return ""
         try:
@@ -89,7 +95,7 @@ class Tree:
         if path.suffix == ".ipynb":
             return notebook_code(path)
         if path.suffix == ".py":
-            return module_code(path)
+            return _module_code(path)
         if path.stat().st_size > MAX_TEXT:
             raise Unread("is a text of over 16 MB")
         try:
@@ -131,16 +137,20 @@ class Tree:
         at_top = [path for path in scripts if re.fullmatch(r"(src/)?[^/]+", path)]
         if self.named_like("cog.yaml"):  # a recipe for one hosting service
             at_top = [path for path in at_top if path != "predict.py"]
-        packages = [p for p in sources if re.fullmatch(r"(src/)?\w+/__(init|main)__\.py", p)]
+        packages = [
+            path for path in sources if re.fullmatch(r"(src/)?\w+/__(init|main)__\.py", path)
+        ]
         named = [path for path in self._named_in_texts(sources) if path != "setup.py"]
         found = [*at_top, *named]
         is_installed = bool(self.named_like(r"setup\.py|pyproject\.toml"))
         if not any(path.endswith(".py") for path in at_top):
             folders = "scripts|bin" if packages and is_installed else "scripts|bin|notebooks"
-            found += [p for p in scripts if re.fullmatch(f"({folders})/[^/]+", p)]
+            found += [path for path in scripts if re.fullmatch(f"({folders})/[^/]+", path)]
         # Beside scripts, a package that they do not import is a side line, unless it is installed.
         if not found or is_installed:
-            found += [p for p in packages if not re.match(r"(scripts|tools|benchmarks?)/", p)]
+            found += [
+                path for path in packages if not re.match(r"(scripts|tools|benchmarks?)/", path)
+            ]
         return found
 
     def _deeper_entry_points(self, sources: Sequence[str]) -> list[str]:
@@ -149,21 +159,19 @@ class Tree:
         return [path for path in sources if re.fullmatch(pattern, path)]
 
     def _is_demo(self, path: str) -> bool:
-        is_app = re.search(r"(^|[/_-])app[_.-]", path) is not None
-        is_showcase = is_app and re.search(r"import (gradio|streamlit)", self.text(path))
-        is_for_colab = path.endswith(".py") and re.search(
-            r"(?m)^\w+ google\.colab", self.text(path)
-        )
-        return bool(_DEMO.search(path) or is_showcase or is_for_colab)
+        if re.search(r"(^|[/_-])app[_.-]", path) and _SHOWCASE.search(self.text(path)):
+            return True
+        if path.endswith(".py") and _FOR_COLAB.search(self.text(path)):
+            return True
+        return _DEMO.search(path) is not None
 
     def _named_in_texts(self, scripts: Sequence[str]) -> Iterator[str]:
         names = []
         for readme in self.named_like(r"readme(\.md|\.rst|\.txt)?"):
             for arguments in _COMMAND.findall(_without_options(self.text(readme))):
                 names += re.findall(r"(?:\./)?([\w/-]+\.py)\b", arguments)[:1]
-                names += [
-                    f"{m.replace('.', '/')}.py" for m in re.findall(r"-m ([\w.]+)", arguments)
-                ]
+                for module in re.findall(r"-m ([\w.]+)", arguments):
+                    names.append(f"{module.replace('.', '/')}.py")
         for settings in self.named_like(r"setup\.(py|cfg)|pyproject\.toml"):
             commands = re.findall(r"""= *["']?([\w.]+):\w+["']?,?\s""", self.text(settings))
             for stem in (module.replace(".", "/") for module in commands):
@@ -179,7 +187,8 @@ class Tree:
 
 def _without_options(readme: str) -> str:
     """After the install, a section that installs something more is about an optional feature."""
-    kept, is_installed = [], False
+    kept = []
+    is_installed = False
     for section in re.split(r"(?m)^#{2,6} ", readme):
         if not (is_installed and re.search(r"""pip3? install ["']?\w""", section)):
             kept.append(section)
@@ -187,17 +196,11 @@ def _without_options(readme: str) -> str:
     return "\n".join(kept)
 
 
-_MOST_NOTEBOOK_BYTES = 1 << 30  # it is parsed in memory, with its outputs
-_DOTTED = r"[\w.]+(?: as \w+)?"
-_IMPORT = re.compile(rf"(?:from [\w.]+ )?import (?:\*|{_DOTTED}(?:, *{_DOTTED})*)(?= *(?:[#;]|$))")
-_IMPORT_IN_BRACKETS = re.compile(r"from [\w.]+ import(?= *[(\\])")
-
-
 class Unread(Exception):
     """A file's code cannot be had. The message goes on from the file's name, as in "is empty"."""
 
 
-def module_code(path: Path) -> str:
+def _module_code(path: Path) -> str:
     """A module's text. A very large one is mostly data, so only its imports are kept."""
     with path.open(encoding="utf-8-sig", errors="replace") as stream:
         if path.stat().st_size > MOST_BYTES:
@@ -227,7 +230,9 @@ def _notebook_code(path: Path, _version: object) -> str:
         texts = ["".join(cell[key]) for cell in cells if cell["cell_type"] == "code"]
     except (ValueError, KeyError, TypeError, RecursionError):
         raise Unread("is not a valid notebook") from None
-    return "\n".join(_cell_code(t) for t in texts if not re.match(r"%%(?!capture|time)", t))
+    return "\n".join(
+        _cell_code(text) for text in texts if not re.match(r"%%(?!capture|time)", text)
+    )
 
 
 def _cell_code(cell: str) -> str:
@@ -246,5 +251,7 @@ def _imports_only(lines: Iterable[str]) -> str:
             statement = match[0]
         elif match := _IMPORT_IN_BRACKETS.match(line):
             statement = f"{match[0]} *"
-        kept.append("" if statement and summarize(statement) is UNREADABLE else statement)
+        if statement and summarize(statement) is UNREADABLE:
+            statement = ""
+        kept.append(statement)
     return "\n".join(kept)

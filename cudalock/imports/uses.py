@@ -30,18 +30,21 @@ class Use(NamedTuple):
 
     @property
     def is_optional(self) -> bool:
+        """Whether it is evaluated only under some condition."""
         return bool(self.only_with or self.pythons or self.fallback_for)
 
     @property
     def top(self) -> str:
+        """Its top-level module."""
         return self.module.partition(".")[0]
 
     @property
     def dotted(self) -> str:
+        """Its module and its names, as one dotted name."""
         return ".".join([self.module, *self.names])
 
 
-class Alias(NamedTuple):
+class ImportedName(NamedTuple):
     """What an import statement binds to a name."""
 
     module: str
@@ -49,6 +52,7 @@ class Alias(NamedTuple):
 
 
 def module_of(statement: ast.ImportFrom) -> str:
+    """Return the module of a `from` import, with its leading dots."""
     return "." * statement.level + (statement.module or "")
 
 
@@ -62,8 +66,8 @@ def absolute(module: str, package: str) -> str:
     return ".".join(filter(None, [base, rest]))
 
 
-def find_uses(tree: ast.Module, source: str, aliases: Mapping[str, Alias]) -> list[Use]:
-    """`aliases` has the names that nothing but one import binds."""
+def find_uses(tree: ast.Module, source: str, aliases: Mapping[str, ImportedName]) -> list[Use]:
+    """Return the first place of each use. `aliases` has the names that only one import binds."""
     finder = _Finder(source, aliases)
     first: dict[object, Use] = {}
     for use in finder.in_block(tree.body, hidden=()):
@@ -72,14 +76,14 @@ def find_uses(tree: ast.Module, source: str, aliases: Mapping[str, Alias]) -> li
 
 
 class _Finder:
-    def __init__(self, source: str, aliases: Mapping[str, Alias]) -> None:
+    def __init__(self, source: str, aliases: Mapping[str, ImportedName]) -> None:
         self._source = source
         self._aliases = aliases
         self._imported: set[str] = set()
         self._evaluates_annotations = True
 
     def in_block(self, block: Sequence[ast.stmt], hidden: Collection[str]) -> Iterator[Use]:
-        """`hidden` are the names that a class body binds for itself."""
+        """Yield the uses in a block. `hidden` are the names that a class body binds for itself."""
         for statement in block:
             if isinstance(statement, ast.Raise):
                 return
@@ -97,22 +101,22 @@ class _Finder:
                     case [ast.If(test, [ast.Raise()], [])]:  # `else` then runs if it did not raise
                         yield from self._where_installed(test, [], statement.orelse)
             elif isinstance(statement, ast.ClassDef):
-                for each in (*statement.decorator_list, *statement.bases):
-                    yield from self._in_expression(each, hidden)
+                for expression in (*statement.decorator_list, *statement.bases):
+                    yield from self._in_expression(expression, hidden)
                 yield from self.in_block(statement.body, _bound_in_class(statement))
             else:
-                for each in self._evaluated(statement):
-                    yield from self._in_expression(each, hidden)
+                for expression in self._evaluated(statement):
+                    yield from self._in_expression(expression, hidden)
 
     def _of_import(self, statement: ast.Import | ast.ImportFrom) -> Iterator[Use]:
-        for each in statement.names:
-            self._imported.add(each.asname or each.name.partition(".")[0])
+        for imported in statement.names:
+            self._imported.add(imported.asname or imported.name.partition(".")[0])
             if isinstance(statement, ast.Import):
-                yield Use(statement.lineno, each.name)
+                yield Use(statement.lineno, imported.name)
             elif statement.module == "__future__":
-                self._evaluates_annotations &= each.name != "annotations"
+                self._evaluates_annotations &= imported.name != "annotations"
             else:
-                names = () if each.name == "*" else (each.name,)
+                names = () if imported.name == "*" else (imported.name,)
                 yield Use(statement.lineno, module_of(statement), names)
 
     def _where_installed(
@@ -121,18 +125,21 @@ class _Finder:
         """What stands under `if is_torch_available():` runs wherever torch is installed."""
         branch = if_true
         if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-            test, branch = test.operand, if_false
-        is_conjunction = isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)
-        parts = test.values if isinstance(test, ast.BoolOp) and is_conjunction else [test]
-        asked = [_AVAILABLE.fullmatch(ast.unparse(each)) for each in parts]
+            test = test.operand
+            branch = if_false
+        parts = [test]
+        if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
+            parts = test.values
+        asked = [_AVAILABLE.fullmatch(ast.unparse(part)) for part in parts]
         if all(asked):
-            modules = tuple(each[1] for each in asked if each)
+            modules = tuple(match[1] for match in asked if match)
             for use in _Finder(self._source, {}).in_block(branch, ()):
                 yield use._replace(only_with=(*modules, *use.only_with))
 
     def _on_some_pythons(self, statement: ast.If) -> Iterator[Use]:
         if match := _PYTHON_TEST.fullmatch(ast.unparse(statement.test)):
-            early, late = statement.body, statement.orelse
+            early = statement.body
+            late = statement.orelse
             if match[1][0] == ">":
                 early, late = late, early
             for bound, branch in ((f"<3.{match[2]}", early), (f">=3.{match[2]}", late)):
@@ -157,16 +164,17 @@ class _Finder:
             given = statement.args
             parts = [*statement.decorator_list, *given.defaults, *given.kw_defaults]
             arguments = (*given.posonlyargs, *given.args, *given.kwonlyargs)
-            annotations = [statement.returns, *(each.annotation for each in arguments)]
+            annotations = [statement.returns, *(argument.annotation for argument in arguments)]
         elif isinstance(statement, ast.AnnAssign):
-            parts, annotations = [statement.value], [statement.annotation]
+            parts = [statement.value]
+            annotations = [statement.annotation]
         elif isinstance(statement, ast.Assign | ast.AugAssign | ast.Expr):
             parts = [statement.value]
         elif isinstance(statement, ast.For):
             parts = [statement.iter]
         if self._evaluates_annotations:
             parts += annotations
-        return [each for each in parts if each]
+        return list(filter(None, parts))
 
     def _in_expression(self, expression: ast.expr, hidden: Collection[str]) -> Iterator[Use]:
         waiting: list[ast.AST] = [expression]
@@ -192,14 +200,15 @@ class _Finder:
         if root in hidden or root not in self._imported or root not in self._aliases:
             return None
         alias = self._aliases[root]
-        names = (alias.name, *names) if alias.name else names
+        if alias.name:
+            names = (alias.name, *names)
         return Use(node.lineno, alias.module, names, "attribute")
 
     def _of_plugin_scan(self, node: ast.expr) -> Iterator[Use]:
         """A registry fills itself by importing each file beside it whose name ends in some way."""
-        if isinstance(node, ast.ListComp) and isinstance(
-            _imported_by_call(node.elt), ast.JoinedStr
-        ):
+        if not isinstance(node, ast.ListComp):
+            return
+        if isinstance(_imported_by_call(node.elt), ast.JoinedStr):
             endings = re.findall(r"""endswith\(['"](\w+\.py)['"]\)""", self._source)
             if len(endings) == 1 and not node.generators[0].ifs:
                 yield Use(node.lineno, endings[0], kind="siblings")
@@ -211,7 +220,8 @@ def split_attribute(node: ast.expr) -> tuple[str, tuple[str, ...]]:
     while isinstance(node, ast.Attribute):
         names.insert(0, node.attr)
         node = node.value
-    return node.id if isinstance(node, ast.Name) else "", tuple(names)
+    root = node.id if isinstance(node, ast.Name) else ""
+    return root, tuple(names)
 
 
 def _imported_by_call(node: ast.AST) -> ast.expr | None:
@@ -222,12 +232,18 @@ def _imported_by_call(node: ast.AST) -> ast.expr | None:
     return node.args[0] if (root, *names)[-1] == "import_module" else None
 
 
+def names_stored_in(root: ast.AST) -> Iterator[str]:
+    """Yield the plain names that a statement or an expression assigns to."""
+    for node in ast.walk(root):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+
+
 def _bound_in_class(definition: ast.ClassDef) -> set[str]:
     names = set()
     for statement in definition.body:
         if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             names.add(statement.name)
         else:
-            stored = (each for each in ast.walk(statement) if isinstance(each, ast.Name))
-            names.update(each.id for each in stored if isinstance(each.ctx, ast.Store))
+            names.update(names_stored_in(statement))
     return names

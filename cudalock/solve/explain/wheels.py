@@ -38,7 +38,7 @@ _MOST_LINES = 6
 
 class _Flawed(NamedTuple):
     solution: Solution
-    flaws: Sequence[Violation]
+    flaws: list[Violation]
 
 
 class _Conflict(NamedTuple):
