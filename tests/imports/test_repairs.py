@@ -265,3 +265,15 @@ def test_a_known_bound_that_cannot_be_met_moves_the_package_itself(world):
     world.publish("scanpy 1.9.2", "2023-02-01", requires=["matplotlib"])
     world.publish("matplotlib 3.7", "2023-02-01")
     assert world.solve("scanpy", "--as-of", "2022-05-01").locked["scanpy"] == "1.9.2"
+
+
+def test_a_plugin_whose_own_release_is_old_is_still_dated_by_its_host(world, series):
+    world.publish("plugin 1.0", "2020-05-01", requires=["app"])
+    world.publish("plugin 2.0", "2022-05-01", requires=["app"])
+    world.publish("plugin 3.0", "2023-05-01", requires=["app>=2"])
+    assert world.solve("app==1.0; plugin").locked["plugin"] == "1.0"
+
+
+def test_a_last_release_dates_a_dependency_that_is_also_requested(world, series):
+    world.publish("arena 0.26", "2022-10-01", requires=["base"])
+    assert world.solve("arena==0.26; base").locked["base"] == "4.9"

@@ -13,7 +13,6 @@ from cudalock.core.findings import Finding
 from cudalock.core.wording import first_few
 from cudalock.cuda.families import is_framework
 from cudalock.imports.table import is_foundation
-from cudalock.index.metadata import parse_declared
 from cudalock.solve.repair.release_dates import Ages
 from cudalock.solve.solution import Solution
 from cudalock.solve.supplied import floor_of
@@ -79,30 +78,23 @@ def is_out_of_time(ages: Ages, name: str, day: str) -> bool:
 
 def _of_old_releases(ages: Ages) -> Iterator[tuple[str, str]]:
     for name in ages.old:
-        # A package's last release is still in use, with whatever its users have today.
-        is_last = not ages.is_superseded(name)
         for dependency in ages.dependencies(name):
-            if not (is_last and (dependency in ages.requested or is_framework(dependency))):
-                yield name, dependency
-        if is_last or is_foundation(name):
+            yield name, dependency
+        # A package's last release is still in use, with whatever is built on it today.
+        if not ages.is_superseded(name) or is_foundation(name):
             continue
         for other in ages.requested:
-            if other != name and other not in ages.old and _is_built_on(ages, other, name):
+            if other != name and _is_built_on(ages, other, name):
                 yield name, other
 
 
 def _is_built_on(ages: Ages, package: str, base: str) -> bool:
     """Does it depend on the other, and as on more than a utility whose releases it vouches for?"""
-    if base in ages.dependencies(package):
-        needs = (need for need in ages.solution.choices[package].needs if need.name == base)
-        has_floor = any(floor_of(need.specifier) for need in needs)
-        return is_framework(base) or len(ages.dependencies(base)) > 1 or not has_floor
-    if not is_framework(base):
+    if base not in ages.dependencies(package):
         return False
-    # Many packages name their framework only under an extra.
-    declared = ages.solution.choices[package].metadata.requires
-    parsed = (parse_declared(text) for text in declared if text.startswith(base))
-    return any(requirement and requirement.name == base for requirement in parsed)
+    needs = (need for need in ages.solution.choices[package].needs if need.name == base)
+    has_floor = any(floor_of(need.specifier) for need in needs)
+    return is_framework(base) or len(ages.dependencies(base)) > 1 or not has_floor
 
 
 def _later_than_the_project(ages: Ages) -> Iterator[tuple[str, str]]:

@@ -6,7 +6,7 @@ from datetime import date
 from functools import cached_property
 
 from cudalock.cuda.families import is_framework
-from cudalock.imports.table import is_foundation, is_timeless
+from cudalock.imports.table import is_timeless
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Solution
 from cudalock.solve.wheels.ordering import can_be_dated, current_on, series_of
@@ -17,7 +17,6 @@ from cudalock.solve.wheels.releases import Release
 _WHEN_BOUNDED = 180
 _WHEN_HELD = 540
 _WHEN_LAST = 365
-_WHEN_OUTRUN = 90  # and if a dependency has begun a new series since
 
 
 class Ages:
@@ -60,8 +59,6 @@ class Ages:
 
     def is_outrun(self, name: str) -> bool:
         """Has one of its dependencies begun a new series that its makers cannot have tried?"""
-        if (self.days_old(name) or 0) < _WHEN_OUTRUN:
-            return False
         day = self.day(name)
         return any(self.is_later_series(dependency, day) for dependency in self.dependencies(name))
 
@@ -96,8 +93,7 @@ class Ages:
     @property
     def is_current(self) -> bool:
         """Does nothing date the request?"""
-        dating = (name for name in self.old if not is_foundation(name))
-        return not (self.solution.problem.preferences.as_of or any(dating))
+        return not (self.solution.problem.preferences.as_of or self.old)
 
     def _is_old(self, name: str) -> bool:
         days = self.days_old(name)
@@ -113,4 +109,4 @@ class Ages:
                 clauses += line.requirement.specifier
         is_capped = any(clause.operator not in (">", ">=", "!=") for clause in clauses)
         is_bounded = is_capped or name in problem.preferences.nearest
-        return is_bounded or days >= _WHEN_HELD or name in problem.preferences.days
+        return is_bounded or days >= _WHEN_HELD
