@@ -12,7 +12,7 @@ from support.wheels import LINUX, make_wheel
 BACKEND = """
 import json, os, zipfile
 def build_wheel(folder, config_settings=None, metadata_directory=None):
-    with open(os.environ["BUILD_LOG"], "a") as log:
+    with open(os.environ["BUILD_LOG_PATH"], "a") as log:
         print(json.dumps(dict(os.environ)), file=log)
     if os.environ.get("BREAK"):
         raise SystemExit("noise\\n" * 300 + "fatal error: cuda.h: No such file or directory")
@@ -36,7 +36,7 @@ CONTENT = "{name}.py", open("{name}.py").read()
 @pytest.fixture
 def source(machine, tmp_path):
     """Write a project. With `torch`, it builds against torch and has CUDA code."""
-    machine.env["BUILD_LOG"] = str(tmp_path / "builds.log")
+    machine.env["BUILD_LOG_PATH"] = str(tmp_path / "builds.log")
     (tmp_path / "builds.log").touch()
 
     def write(name, text="value = 1", *, torch=False, static=True, requires=()):

@@ -24,7 +24,7 @@ def install(machine, source, solve, tmp_path):
         result = machine.run("install", *options, **env)
         assert result.status == 0, result.output
         value = machine.run("run", "python", "-Ic", "import tool").stdout.strip()
-        return value, len(Path(machine.env["BUILD_LOG"]).read_text().splitlines())
+        return value, len(Path(machine.env["BUILD_LOG_PATH"]).read_text().splitlines())
 
     return run
 

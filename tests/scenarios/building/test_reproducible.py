@@ -39,7 +39,7 @@ def test_a_build_tool_that_changes_is_not_run(solve, machine, server):
     solve("old", "none")
     make_wheel(server.folder, "helper", "2.0", files={"helper.py": "__version__ = 'other'"})
     assert "hash-mismatch" in machine.run("install", "--json").codes
-    assert Path(machine.env["BUILD_LOG"]).read_text() == ""
+    assert Path(machine.env["BUILD_LOG_PATH"]).read_text() == ""
 
 
 def test_a_team_compiles_once_through_a_shared_folder(solve, source, machine, tmp_path):
@@ -52,7 +52,7 @@ def test_a_team_compiles_once_through_a_shared_folder(solve, source, machine, tm
     machine.folder = other
     result = machine.run("install", "--no-build", CUDALOCK_CACHE_DIR=str(tmp_path / "theirs"))
     assert result.status == 0, result.output
-    assert len(Path(machine.env["BUILD_LOG"]).read_text().splitlines()) == 1
+    assert len(Path(machine.env["BUILD_LOG_PATH"]).read_text().splitlines()) == 1
 
 
 def test_python_has_the_toolchain_however_it_is_started(solve, machine):

@@ -12,7 +12,9 @@ from support.wheels import make_wheel
 
 
 def builds(machine):
-    return [json.loads(line) for line in Path(machine.env["BUILD_LOG"]).read_text().splitlines()]
+    return [
+        json.loads(line) for line in Path(machine.env["BUILD_LOG_PATH"]).read_text().splitlines()
+    ]
 
 
 def value(machine, name):

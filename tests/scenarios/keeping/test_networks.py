@@ -48,7 +48,7 @@ def test_a_private_package_is_locked_and_installed_without_a_trace(
         lines = "[project]; dependencies = ['ours']; [[tool.uv.index]]; name = 'our-own'"
         lines += f"; url = '{private.url}'"
         machine.env |= {"UV_INDEX_OUR_OWN_USERNAME": "me", "UV_INDEX_OUR_OWN_PASSWORD": SECRET}
-    assert solve(lines, "--gpu none").locked == {"ours": "1"}
+    assert solve(lines, "--gpu none --send-to 127.0.0.1").locked == {"ours": "1"}
     assert machine.run("install").status == machine.run("export", "-o", "pylock.toml").status == 0
     assert leaks(machine.folder, tmp_path / "cache") == []
 
