@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cudalock.core.findings import BadInput, bad_input
 from cudalock.files.storage import MAX_TEXT
-from cudalock.system.files import HAS_LINKS
+from cudalock.system.files import HAS_LINKS, walk
 
 NATIVE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".pyx", ".rs", ".f90")
 HEADER_SUFFIXES = (".h", ".hpp", ".hh", ".hxx", ".inl", ".inc", ".ipp", ".tpp", ".pxd", ".pxi")
@@ -64,19 +64,15 @@ def is_old_build(folder: str) -> bool:
 
 
 def _walk(top: Path, without: Collection[Path] = ()) -> Iterator[tuple[Path, list[str]]]:
-    """Each source folder with the names of its files. `os.walk` recurses before Python 3.12."""
-    waiting = [top]
-    while waiting:
-        parent = waiting.pop()
-        if parent in without:
-            continue
-        _, folders, files = next(os.walk(parent), ("", [], []))
-        yield parent, sorted(filter(_is_source_file, files))
-        for name in sorted(folders, reverse=True):
-            path = os.path.join(parent, name)
-            is_output = parent == top and is_old_build(path)
-            if not (is_output or os.path.islink(path) or is_left_out(path)):
-                waiting.append(parent / name)
+    """Yield each source folder with the names of its files."""
+
+    def is_source(folder: Path) -> bool:
+        is_output = folder.parent == top and is_old_build(str(folder))
+        return not (is_output or folder in without or is_left_out(str(folder)))
+
+    for parent, folders, files in walk(top):
+        yield parent, list(filter(_is_source_file, files))
+        folders[:] = [name for name in folders if is_source(parent / name)]
 
 
 def _is_source_file(name: str) -> bool:

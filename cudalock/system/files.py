@@ -50,6 +50,17 @@ def is_folder(path: Path) -> bool:
     return not os.path.islink(path) and os.path.isdir(path)
 
 
+def walk(top: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """Do as `os.walk`, in order and at any depth. That one recurses before Python 3.12."""
+    waiting = [top]
+    while waiting:
+        parent = waiting.pop()
+        _, folders, files = next(os.walk(parent), ("", [], []))
+        yield parent, folders, sorted(files)
+        below = (parent / name for name in sorted(folders, reverse=True))
+        waiting += [folder for folder in below if not os.path.islink(folder)]
+
+
 def make_folders(path: Path) -> None:
     """Make a folder and those above it, at any depth. `Path.mkdir` takes a call for each level."""
     missing = []
