@@ -28,7 +28,7 @@ from cudalock.install.environment import GENERATIONS
 from cudalock.install.prefix import read_json
 from cudalock.installed.records import normalise, record_hash
 from cudalock.lock.model import LockedPackage, LockedTarget
-from cudalock.system.files import remove
+from cudalock.system.files import remove, walk
 
 _RECORD = "build.json"
 # What compilers, build systems and backends read by themselves.
@@ -192,7 +192,7 @@ def _short_digest(word: str) -> str:
 
 def _scripts(top: Path) -> Iterator[Path]:
     """Yield the files that a build could run, or take its settings from."""
-    for parent, folders, files in os.walk(top):
+    for parent, folders, files in walk(top):
         folders[:] = [name for name in folders if name != ".git"]
         is_apart = not _NOT_FOR_BUILDS.isdisjoint(Path(parent).relative_to(top).parts)
         for name in files:

@@ -17,6 +17,7 @@ from pathlib import Path, PurePosixPath
 from cudalock.files.containment import project_root
 from cudalock.lock.exports.recipe_steps import Copy, append_commands
 from cudalock.lock.model import ENVIRONMENTS
+from cudalock.system.files import walk
 
 _PRODUCTS = (ENVIRONMENTS, ".git", ".venv", "__pycache__", "*.egg-info")
 _SECRETS = (
@@ -110,10 +111,10 @@ def _outer_rules(top: Path, folder: Path) -> list[str]:
 def _inner_rules(top: Path, folder: Path, skipped: Collection[str]) -> list[str]:
     """Return the rules from inside it likewise. Folders named in `skipped` are not searched."""
     rules: list[str] = []
-    for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(name for name in folders if name not in skipped)
+    for parent, folders, files in walk(folder):
+        folders[:] = [name for name in folders if name not in skipped]
         if ".gitignore" in files:
-            rules += _restated(Path(parent, ".gitignore"), Path(parent), top)
+            rules += _restated(parent / ".gitignore", parent, top)
     return rules
 
 
