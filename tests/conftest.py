@@ -56,9 +56,10 @@ def universe(tmp_path_factory):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark the scenarios as slow, but for those that another marker already selects."""
+    """Mark the scenarios as slow, but for the samples and those that another marker selects."""
     scenarios = Path(__file__).parent / "scenarios"
+    others = {"sample", "network", "large", "peers", "wine"}
     for item in items:
         marked = {marker.name for marker in item.iter_markers()}
-        if scenarios in item.path.parents and not marked & {"network", "large", "peers", "wine"}:
+        if scenarios in item.path.parents and not marked & others:
             item.add_marker(pytest.mark.slow)

@@ -23,6 +23,7 @@ def value(machine, name):
     return int(result.stdout)
 
 
+@pytest.mark.sample
 def test_a_folder_is_built_again_only_when_it_changes(solve, source, machine):
     source("tool", requires=["numpy"])
     assert solve("./tool", "none").locked.keys() == {"tool", "numpy"}

@@ -34,6 +34,7 @@ def python(machine, code):
 
 
 @pytest.mark.usefixtures("mixed")
+@pytest.mark.sample
 def test_one_prefix_holds_both_layers_and_is_activated(machine, prefix):
     code = "import app, numpy, os; print(numpy.__version__, *map(os.getenv, names))"
     code = f"names = 'TOOL_HOME', 'GREETING'; {code}"

@@ -40,6 +40,7 @@ def test_lines_change_in_place_and_all_else_stays(project, mark, end):
     assert project.run("check").status == 0
 
 
+@pytest.mark.sample
 def test_a_pyproject_keeps_its_comments(project):
     project.package("\n[tool.cudalock]\ngpu = 'none'\n")
     before = project.read("pyproject.toml")

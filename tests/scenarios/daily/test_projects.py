@@ -11,6 +11,7 @@ from support.wheels import make_wheel
 TABLE = "\n[tool.cudalock]\ngpu = 'none'\n"
 
 
+@pytest.mark.sample
 def test_init_writes_a_table_and_the_package_is_installed_editable(project):
     project.package()
     before = project.read("pyproject.toml")

@@ -35,6 +35,7 @@ def test_a_path_outside_the_prefix_installs_nothing(project, server, tmp_path, k
     assert_nothing_installed(project, tmp_path)
 
 
+@pytest.mark.sample
 def test_a_conda_package_cannot_write_through_its_own_link(project, server, tmp_path):
     files = {"share/out": tmp_path, "share/out/escaped": "x"}
     conda_package(server.folder / "conda-forge", "evil-1-0", files=files)

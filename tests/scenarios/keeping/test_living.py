@@ -18,6 +18,7 @@ def changed(result):
     return [(each["name"], each["old"], each["new"]) for each in result.json["changes"]]
 
 
+@pytest.mark.sample
 def test_only_what_must_move_moves(solve, server):
     for name, requires in (("a", ["shared"]), ("shared", []), ("other", [])):
         make_wheel(server.folder, name, "1", requires=requires)

@@ -33,6 +33,7 @@ def test_an_extra_index_with_one_of_the_public_files_hides_no_release(site, univ
         assert "machine-source" not in result.codes
 
 
+@pytest.mark.sample
 def test_indexes_are_joined_through_a_third_and_a_namesake_stays_out(site):
     old, new, namesake = site.index("six 0.5"), site.index("six 3.0"), site.index("six 99")
     make_wheel(site.public.folder, "six", "0.5")

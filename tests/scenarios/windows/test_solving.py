@@ -47,6 +47,7 @@ def test_a_dll_and_its_soname_translate_both_ways(name, soname):
     assert (as_on_linux(f"bin/{name}"), as_on_windows(soname)) == (f"bin/{soname}", name)
 
 
+@pytest.mark.sample
 def test_a_dll_that_a_wheel_imports_brings_its_wheel(solve, wheels):
     blas_packages(wheels)
     assert solve("blaster").locked == {"blaster": "1.0", "nvidia-cublas-cu12": "12.8.4.1"}
