@@ -14,21 +14,12 @@ from pathlib import Path, PurePosixPath
 from cudalock.core.findings import Finding
 from cudalock.core.wording import listing
 from cudalock.imports.summary import UNREADABLE, Summary, summarize
-from cudalock.imports.table import (
-    ChangedCall,
-    changed_calls,
-    is_standard,
-    providers,
-    published_elsewhere,
-)
+from cudalock.imports.table import is_standard, providers, published_elsewhere
 from cudalock.imports.tree import Tree
 from cudalock.imports.uses import Use
 from cudalock.imports.walk import LocatedUse
 
 _PATH_EDIT = re.compile(r"(?:sys\.path(?:\.(?:append|insert|extend)| *\+?=|\[:)|addsitedir)(.*)")
-_NOT_CODE = re.compile(
-    "|".join([r"#.*", r'"""(?s:.*?)"""', r"'''(?s:.*?)'''", r'"(\\.|[^"\n])*"', r"'(\\.|[^'\n])*'"])
-)
 # The variables that choose what a package imports. Others could name code of the project's.
 _CHOICE = re.compile(
     r"""environ(?:\[|\.setdefault\()['"](\w+(?:BACKEND|_GL|PLATFORMS?|IMPLEMENTATION|_KERAS))['"]"""
@@ -57,8 +48,8 @@ class ProjectUses:
     """The folders that were taken for data, if its edits of the path may lead into them."""
     imported_names: Collection[str] = ()
     """Each part of each name that it is sure to import, of its own modules too."""
-    calls: Mapping[ChangedCall, Sequence[str]] = field(default_factory=dict)
-    """Where it has calls that some release no longer takes, as file and line."""
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """The code of each file that its entry points reach."""
 
     @property
     def gaps(self) -> list[Finding]:
@@ -93,7 +84,7 @@ class _Reader:
         self._generated: list[str] = []
         self._patches: list[str] = []
         self._attributes: dict[str, set[str]] = {}
-        self._calls: dict[ChangedCall, list[str]] = {}
+        self._sources: dict[str, str] = {}
         self._places: list[LocatedUse] = []
         self._edits_path = False
         self._unparsed: dict[str, str] = {}
@@ -115,7 +106,7 @@ class _Reader:
             unread=self._unparsed | self._tree.unread,
             unsearched=self._tree.code.unsearched if self._edits_path else (),
             imported_names=self._imported_names,
-            calls=self._calls,
+            sources=self._sources,
         )
 
     def _read_file(self, path: str, folders: tuple[str, ...]) -> None:
@@ -128,7 +119,7 @@ class _Reader:
         folders = tuple(dict.fromkeys([*folders, *self._folders_in(edits, path)]))
         self._variables.update(_CHOICE.findall(text))
         self._note_attributes(summary, text)
-        self._note_changed_calls(path, text)
+        self._sources[path] = text
         for use in summary.uses:
             if use.module == "google.colab" or use.is_optional:
                 continue
@@ -157,15 +148,6 @@ class _Reader:
                     self._attributes.setdefault(module, set()).add(attribute)
             if re.search(rf"""\bsetattr\({name}, *[^'" ]""", text):
                 self._patches.append(module)
-
-    def _note_changed_calls(self, path: str, text: str) -> None:
-        for call in changed_calls():
-            if not (re.search(call.beside, text) and re.search(call.pattern, text)):
-                continue
-            code = _NOT_CODE.sub(lambda match: "\n" * match[0].count("\n") or "_", text)
-            for match in re.finditer(call.pattern, code):
-                line = code.count("\n", 0, match.start()) + 1
-                self._calls.setdefault(call, []).append(f"{path}:{line}")
 
     def _add(self, path: str, folders: tuple[str, ...]) -> None:
         if path in self._seen:

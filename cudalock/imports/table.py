@@ -8,7 +8,6 @@ import sys
 from functools import cache
 from typing import NamedTuple
 
-from msgspec import field
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -61,22 +60,6 @@ class KnownBound(Row, frozen=True):
         return next((bound.version for bound in self.releases if bound.operator == "<"), None)
 
 
-class ChangedCall(Row, frozen=True):
-    """A call that fails from some release on."""
-
-    written_packages: str = field(name="packages")
-    since: str
-    beside: str
-    pattern: str
-    what: str
-    edit: str
-
-    @property
-    def packages(self) -> tuple[str, ...]:
-        """The packages whose call it is, in all their CUDA builds."""
-        return _all_builds(self.written_packages)
-
-
 class ImportsTable(Row, frozen=True):
     """data/imports.toml."""
 
@@ -95,7 +78,6 @@ class ImportsTable(Row, frozen=True):
     only_with: dict[str, str]
     elsewhere: dict[str, str]
     removed: tuple[RemovedNames, ...]
-    changed: tuple[ChangedCall, ...]
     bound: tuple[KnownBound, ...]
 
 
@@ -226,20 +208,16 @@ def _removals() -> dict[str, Removal]:
         bounds = f">={row.since},<{row.until}" if row.until else f">={row.since}"
         lacking = SpecifierSet(bounds, prereleases=True)
         for name, replacement in row.names.items():
-            found[name] = Removal(name, _all_builds(row.packages), row.since, lacking, replacement)
+            found[name] = Removal(name, all_builds(row.packages), row.since, lacking, replacement)
     return found
 
 
 @cache
-def _all_builds(packages: str) -> tuple[str, ...]:
+def all_builds(packages: str) -> tuple[str, ...]:
+    """Return the packages that a row names, in all their CUDA builds."""
     written = packages.split()
     meant = [build for name in written for build in meanings(name)]
     return tuple(dict.fromkeys([*written, *meant]))
-
-
-def changed_calls() -> tuple[ChangedCall, ...]:
-    """Return the calls that later releases are known to refuse."""
-    return imports_table().changed
 
 
 def removal_of(dotted: str) -> Removal | None:

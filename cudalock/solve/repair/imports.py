@@ -9,7 +9,6 @@ from functools import cache
 from itertools import chain
 
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from cudalock.core.lazy import Lazy
 from cudalock.cuda.families import meanings
@@ -17,7 +16,6 @@ from cudalock.cuda.values import PythonVersion
 from cudalock.diagnosis.commands import render
 from cudalock.diagnosis.imports import NameChange, cause_of_break, edits_for, known_change
 from cudalock.diagnosis.remedies import KnownPackage
-from cudalock.evidence.conda import leading_numbers
 from cudalock.evidence.distribution import Distribution
 from cudalock.imports import table
 from cudalock.imports.archives import WheelCode
@@ -78,7 +76,6 @@ class ImportCheck:
             code.name for code in roots if follows(code.name) and _is_unread_wheel(code)
         }
         yield from filter(None, map(self.fault_of, breaks))
-        yield from self._of_changed_calls()
         yield from self._of_conditional_names()
         if self._solution.target.gpus:
             yield from self._of_gpu_modules()
@@ -95,18 +92,6 @@ class ImportCheck:
         bounds: list[Repair] = [Constraint(found.provider, change.specifier)] if change else []
         others = self._other_importer(found, later=not change or change.is_removal)
         return self._fault(found, Lazy(lambda: chain(bounds, others)), change=change)
-
-    def _of_changed_calls(self) -> Iterator[Fault]:
-        for call, places in self._project.uses.calls.items():
-            name = next((name for name in call.packages if name in self._versions), None)
-            if name and leading_numbers(self._versions[name]) >= Version(call.since):
-                yield Fault(
-                    reason=f"{places[0]} {call.what}, which fails from {name} {call.since} on",
-                    culprit=None,
-                    neighbour=name,
-                    repairs=[Constraint(name, f"<{call.since}")],
-                    advice=f"in {', '.join(dict.fromkeys(places))}, {call.edit}",
-                )
 
     def _of_conditional_names(self) -> Iterator[Fault]:
         """Find the project's uses of a name that is defined only beside an absent package."""

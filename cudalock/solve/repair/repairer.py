@@ -19,6 +19,7 @@ from cudalock.solve.adjustments import Adjustment, try_adjustments
 from cudalock.solve.pipeline import solve
 from cudalock.solve.problem import Problem
 from cudalock.solve.repair.bounds import bound_faults
+from cudalock.solve.repair.changes import change_faults
 from cudalock.solve.repair.duplicate_modules import duplicate_module_faults
 from cudalock.solve.repair.faults import (
     Addition,
@@ -67,6 +68,7 @@ CHECKS = (
     Check(bound_faults),
     Check(duplicate_module_faults),
     Check(_import_faults, is_costly=True),
+    Check(change_faults, is_costly=True),
     Check(header_faults, is_costly=True),
 )
 
