@@ -148,6 +148,8 @@ class Walk:
         if not use.fallback_for:
             return True
         first = Use(use.line, use.fallback_for[0], use.fallback_for[1:])
+        if is_standard(first.top):
+            return self._known_removal(LocatedUse(None, "", first), first) is not None
         return first.top == use.top and self._site.look_up(first).presence <= Presence.DOUBTFUL
 
     def _site_has_distutils(self) -> bool:

@@ -50,6 +50,10 @@ WHOLE = {
     "a package that is not there": (f"{GUARD}if is_jax_available():\n from . import part", {}),
     "another Python": ("import sys\nif sys.version_info < (3, 7):\n import lib.gone", {}),
     "an unused fallback": ("try:\n import lib.inner\nexcept ImportError:\n import lib.gone", {}),
+    "a fallback for an older Python": (
+        "try:\n from collections.abc import Set\nexcept ImportError:\n from collections import Set",
+        {},
+    ),
     "a function": ("def f():\n import absent", {}),
     "a branch": ("import typing\nif typing.TYPE_CHECKING:\n import absent", {}),
     "late annotations": ("from __future__ import annotations\nimport lib\nx: lib.gone = 1", {}),
