@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from datetime import date, datetime, timedelta
 from pathlib import Path
@@ -73,6 +73,12 @@ class Wanted:
         requirement = copy.copy(self.requirement)
         requirement.specifier = SpecifierSet(bounds)
         return replace(self, requirement=requirement, hashes=frozenset())
+
+    def with_extras(self, extras: Iterable[str]) -> Wanted:
+        """Return the line with other extras."""
+        requirement = copy.copy(self.requirement)
+        requirement.extras = set(extras)
+        return replace(self, requirement=requirement)
 
     def __str__(self) -> str:
         return str(self.requirement)

@@ -7,9 +7,9 @@ problem, solve or relax it, repair the solution, explain it, and lock it.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 from cudalock.core.findings import CudalockError, Finding, Refused, bad_input, by_severity
 from cudalock.imports.extensions import headers_at_run_time
@@ -28,6 +28,8 @@ from cudalock.request.sources import channel_sources
 from cudalock.solve.explain.nodes import limiting_nodes
 from cudalock.solve.explain.notes import Annotation, notes_on, with_held_back
 from cudalock.solve.explain.refusal import explain_refusal
+from cudalock.solve.extras import lost_extra_warnings
+from cudalock.solve.input_lines import broken_lines
 from cudalock.solve.job import Job, completed, trusted_before
 from cudalock.solve.lock_builder import is_same_lock, sealed_target
 from cudalock.solve.pipeline import solve
@@ -124,10 +126,7 @@ def _solve_target(job: Job, slot: _Slot) -> Solved:
     trusted = trusted_before(job, previous) if previous else []
     while True:
         trusting = replace(job, flags=job.flags.over(Options(trusted=tuple(trusted) or None)))
-        try:
-            solved = _lock_target(trusting, slot)
-        except Refused as refusal:
-            solved = _lock_with_fewer_parts(trusting, slot, refusal)
+        solved = _lock_with_parts_that_solve(trusting, slot)
         unmoved = [n for n in trusted if _versions(previous, n) == _versions(solved.target, n)]
         if unmoved == trusted:
             break
@@ -138,8 +137,11 @@ def _solve_target(job: Job, slot: _Slot) -> Solved:
     return replace(solved, findings=by_severity([*notes, *solved.findings]))
 
 
-def _lock_target(job: Job, slot: _Slot) -> Solved:
-    """State, solve, repair, explain and lock a target. Raises the refusal if nothing solves."""
+def _lock_target(job: Job, slot: _Slot, moved_anyway: Callable[[], Collection[str]]) -> Solved:
+    """State, solve, repair, explain and lock a target. Raises the refusal if nothing solves.
+
+    `moved_anyway` gives the lines that `--relax` moves even without the optional parts.
+    """
     stated = state_problem(job, slot.previous, slot.others)
     problem = _with_known_versions(job, slot, stated.problem)
     project = _read_project(job, problem)
@@ -159,12 +161,15 @@ def _lock_target(job: Job, slot: _Slot) -> Solved:
         if isinstance(result, Failure):
             error = _refusal(job, session, result.problem if is_relaxed else problem, result)
             raise _without_foreign_lines(error, stated.problem.request)
+        if is_relaxed and _optional_parts(problem.request):
+            _check_moves(_moved_lines(problem, result), moved_anyway)
         solution = repair_solution(session, result, project)
         job.on_solution(solution)
 
         findings = _findings(session, problem, solution)
         if is_relaxed:
             findings.insert(len(problem.request.notes), relaxed_finding(problem.request, solution))
+            findings += lost_extra_warnings(problem.request, solution)
         seal = partial(sealed_target, job, slot.name, session, problem, solution)
         if kept and is_same_lock(kept, seal(Annotation(findings))):
             return report(kept)  # or each new release on the index would reword a held-back note
@@ -172,17 +177,19 @@ def _lock_target(job: Job, slot: _Slot) -> Solved:
         return report(seal(with_held_back(session, problem, solution, findings)))
 
 
-def _lock_with_fewer_parts(job: Job, slot: _Slot, refusal: Refused) -> Solved:
-    """Leave out, with a warning, each optional group or extra that stands in the way."""
-    request = job.as_written()
-    left_out = [part for part in request.parts if part not in request.default_parts]
-    if not left_out:
-        raise refusal
+def _lock_with_parts_that_solve(job: Job, slot: _Slot) -> Solved:
+    """Lock a target, and leave out with a warning each optional part that stands in the way."""
+    moved_anyway = cache(partial(_moved_without_parts, job, slot))
 
     def lock_without(parts: Sequence[str], warnings: Sequence[Finding] = ()) -> Solved:
-        flags = replace(job.flags, left_out=tuple(parts))
-        return _lock_target(replace(job, flags=flags, findings=warnings), slot)
+        return _lock_target(replace(_without(job, parts), findings=warnings), slot, moved_anyway)
 
+    try:
+        return _lock_target(job, slot, moved_anyway)
+    except Refused:
+        left_out = _optional_parts(job.as_written())
+        if not left_out:
+            raise
     lock_without(left_out)  # if even this is refused, no part is to blame
     warnings = []
     for part in list(left_out):
@@ -196,6 +203,51 @@ def _lock_with_fewer_parts(job: Job, slot: _Slot, refusal: Refused) -> Solved:
             message += f"\n{cause.message}"
             warnings.append(Finding("part-left-out", "warning", message, cause.fix))
     return lock_without(left_out, warnings)
+
+
+def _optional_parts(request: Request) -> list[str]:
+    return [part for part in request.parts if part not in request.default_parts]
+
+
+def _without(job: Job, parts: Sequence[str]) -> Job:
+    return replace(job, flags=replace(job.flags, left_out=tuple(parts)))
+
+
+def _moved_lines(problem: Problem, solution: Solution) -> dict[str, str]:
+    """Return the lines outside of the optional parts that `--relax` moved, with their versions."""
+    request = problem.request
+    optional = _optional_parts(request)
+    declared = tuple(line for line in request.wanted if line.part not in optional)
+    broken = broken_lines(replace(request, wanted=declared), solution)
+    moved = {str(line): version for line, version in broken if version}
+    python = solution.combination.python
+    if all(python.series != allowed.series for allowed in problem.pythons):
+        moved[f"python{request.options.python}"] = str(python)
+    return moved
+
+
+def _moved_without_parts(job: Job, slot: _Slot) -> Collection[str]:
+    """Return the lines that `--relax` moves when no optional part is asked for."""
+    job = _without(job, _optional_parts(job.as_written()))
+    problem = state_problem(job, slot.previous, slot.others).problem
+    problem = _with_known_versions(job, slot, problem)
+    with contextlib.ExitStack() as sessions:
+
+        def open_session(asked: Problem) -> Session:
+            return sessions.enter_context(_session(job, asked, "usual"))
+
+        outcome = solve_or_relax(job, problem, Project(), open_session, slot.others)
+    if isinstance(outcome.result, Failure):
+        return ()
+    return _moved_lines(outcome.problem, outcome.result)
+
+
+def _check_moves(moved: dict[str, str], moved_anyway: Callable[[], Collection[str]]) -> None:
+    """Refuse a solution in which a line has moved only to make room for an optional part."""
+    for line, version in moved.items():
+        if line not in moved_anyway():
+            message = f"it would take {version} in place of {line}"
+            raise Refused(Finding("unresolvable-spec", "error", message))
 
 
 def _target_names(job: Job, lock: Lock) -> list[str]:

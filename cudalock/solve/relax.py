@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from math import inf
 from typing import NamedTuple
 
 from cudalock.core.findings import Finding
@@ -13,7 +14,8 @@ from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.request.model import Request
 from cudalock.solve.adjustments import Adjustment, try_adjustments
 from cudalock.solve.explain.refusal import true_cause
-from cudalock.solve.input_lines import broken_lines
+from cudalock.solve.extras import lines_with_blocking_extras, lost_extras, with_fewer_extras
+from cudalock.solve.input_lines import broken_lines, with_lines
 from cudalock.solve.job import Job
 from cudalock.solve.loose_pins import loosen_pins, move_pins_to_wheels
 from cudalock.solve.pipeline import solve
@@ -77,23 +79,56 @@ def _solve_like(
 def _solve_loosely(
     open_session: OpenSession, others: Sequence[LockedTarget], problem: Problem
 ) -> Outcome:
-    """Solve a problem as it is. If that fails, lift its date and loosen its pins."""
+    """Solve a problem as it is. If that fails, lift its date and loosen its extras and pins."""
     session = open_session(problem)
     result = _solve_like(others, session, problem) or solve(session, problem)
     is_relaxed = False
     if isinstance(result, Failure) and not result.gave_up:
-        code = true_cause(session, problem, result).finding.code
-        undated = _undated(problem)
-        if undated is not problem:
-            session = open_session(undated)
-        session.progress("relaxing the pins")
-        result = loosen_pins(session, undated, result, code)
+        session, result = _solve_with_loose_pins(open_session, session, problem, result)
+        result = _with_fewer_extras(open_session, session, problem, result)
         is_relaxed = True
     if isinstance(result, Solution) and problem.request.options.as_of:
         moved = move_pins_to_wheels(session, result)
         if moved is not result:
             return Outcome(problem, session, moved, is_relaxed=True)
     return Outcome(problem, session, result, is_relaxed)
+
+
+def _solve_with_loose_pins(
+    open_session: OpenSession, session: Session, problem: Problem, result: Result
+) -> tuple[Session, Result]:
+    """Lift the date and loosen the pins of a problem, if its result is a failure."""
+    if isinstance(result, Solution) or result.gave_up:
+        return session, result
+    code = true_cause(session, problem, result).finding.code
+    undated = _undated(problem)
+    if undated is not problem:
+        session = open_session(undated)
+    session.progress("relaxing the pins")
+    return session, loosen_pins(session, undated, result, code)
+
+
+def _with_fewer_extras(
+    open_session: OpenSession, session: Session, problem: Problem, result: Result
+) -> Result:
+    """Leave out the extras of requirements, where fewer pins have to move without them."""
+
+    def moves(found: Result) -> float:
+        return len(broken_lines(problem.request, found)) if isinstance(found, Solution) else inf
+
+    asked = _undated(problem)
+    for line in lines_with_blocking_extras(problem.request, result):
+        before = asked
+        for fewer in with_fewer_extras(line):
+            changed = with_lines(before, {line: fewer})
+            first = solve(session, changed)
+            _, found = _solve_with_loose_pins(open_session, session, changed, first)
+            if moves(found) < moves(result):
+                asked = changed
+                result = found
+            if moves(result) == 0:
+                return result
+    return result
 
 
 def _with_locked_nvcc(
@@ -154,6 +189,7 @@ def relaxed_finding(request: Request, solution: Solution) -> Finding:
     """Return the note of what `--relax` changed, with a line for each broken requirement."""
     lines = list(_moved_python_and_cuda(request, solution))
     lines += [f"{line} -> {now or 'left out'}" for line, now in broken_lines(request, solution)]
+    lines += [f"{line} -> without {extras}" for line, extras in lost_extras(request, solution)]
     lines += _lifted_date(request, solution)
     count = "1 change" if len(lines) == 1 else f"{len(lines)} changes"
     headline = f"the request cannot run as written, so it was solved with {count}"

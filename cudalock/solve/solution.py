@@ -36,6 +36,8 @@ class Need:
     extras: frozenset[str] = frozenset()
     wanted: Wanted | None = field(default=None, compare=False)
     demand: Demand | None = None
+    for_extra: str = field(default="", compare=False)
+    """The extra of its parent's that brings it, if it is not needed anyway."""
     specifier_text: str = field(init=False)
     """Hashing a specifier is slow, and the resolver asks about each one very often."""
 
@@ -273,6 +275,8 @@ def describe_edge(edge: Edge) -> str:
 
 def describe_need(parent: object, need: Need) -> str:
     """Say that a package has a need, with the rule's reason if a rule demands it."""
+    if need.for_extra:
+        return f"{parent} needs {need} for its extra [{need.for_extra}]"
     if need.demand is None:
         return f"{parent} needs {need}"
     if need.demand.needs_evidence or not need.specifier:

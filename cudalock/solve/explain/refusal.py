@@ -30,6 +30,7 @@ from cudalock.solve.explain.what_if import (
     try_solving,
 )
 from cudalock.solve.explain.wheels import diagnose_wheels, intended_version
+from cudalock.solve.extras import lines_with_blocking_extras, with_fewer_extras
 from cudalock.solve.input_lines import (
     NEEDS_OLDER,
     InputLine,
@@ -138,6 +139,7 @@ class _Fixes:
         kinds = [
             self._first_that_solves(self._triton_port()),
             self._other_releases(),
+            self._first_that_solves(self._fewer_extras()),
             self._first_that_solves(self._other_cuda()),
             self._first_that_solves(self._newer_driver()),
             self._compat(),
@@ -159,6 +161,13 @@ class _Fixes:
     def _first_that_solves(self, adjustments: Iterable[Adjustment[str]]) -> Iterator[str]:
         if found := try_adjustments(self._solved, self._problem, adjustments):
             yield found.reason
+
+    def _fewer_extras(self) -> Iterator[Adjustment[str]]:
+        for line in lines_with_blocking_extras(self._problem.request, self._failure):
+            if line in self._diagnosis.culprits:
+                for fewer in with_fewer_extras(line):
+                    change = partial(with_lines, changes={line: fewer})
+                    yield Adjustment(f"{fewer}, with fewer extras, solves", change)
 
     def _other_releases(self) -> Iterator[str]:
         """Move one of the user's bounds to the nearest release that works; else move several."""

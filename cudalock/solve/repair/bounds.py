@@ -136,6 +136,19 @@ def _of_extras(review: Review, choice: Choice) -> Iterator[Fault]:
         yield Fault(reason=reason, culprit=choice.name, neighbour=name, repairs=repairs, code=None)
 
 
+def keeps_declared_bounds(before: Solution, after: Solution) -> bool:
+    """Does a changed solution still meet each bound of the input that the first one met?
+
+    `--relax` turns the input's bounds into preferences, which an extra's bound must not outrank.
+    """
+    for name, bounds in before.problem.preferences.preferred.items():
+        if name in before.choices and name in after.choices:
+            was_met = bounds.contains(before.choices[name].version, prereleases=True)
+            if was_met and not bounds.contains(after.choices[name].version, prereleases=True):
+                return False
+    return True
+
+
 def _may_use_together(review: Review, choice: Choice, other: str) -> bool:
     """May an extra be in use? Not by packages that merely come along, as httpx and rich do."""
     is_asked = choice.name in review.ages.requested

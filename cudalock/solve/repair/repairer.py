@@ -18,7 +18,7 @@ from cudalock.imports.walk import LocatedUse
 from cudalock.solve.adjustments import Adjustment, try_adjustments
 from cudalock.solve.pipeline import solve
 from cudalock.solve.problem import Problem
-from cudalock.solve.repair.bounds import bound_faults
+from cudalock.solve.repair.bounds import bound_faults, keeps_declared_bounds
 from cudalock.solve.repair.changes import change_faults
 from cudalock.solve.repair.duplicate_modules import duplicate_module_faults
 from cudalock.solve.repair.faults import (
@@ -243,6 +243,8 @@ def _is_worth_it(fault: Fault, before: Solution, after: Solution) -> bool:
         return False
     if fault.code is not None:
         return True
+    if not keeps_declared_bounds(before, after):
+        return False
     others = set(before.requested.values()) - {fault.culprit, fault.neighbour}
     # A framework's companions have to move with it.
     if family_of(str(fault.neighbour)):

@@ -153,7 +153,11 @@ class Needs:
                 continue  # it is needed without the extras too
             if text not in self._by_text:
                 self._by_text[text] = self._overridden(requirement)
-            yield from self._by_text[text]
+            if extras:
+                extra = min(extra for extra in extras if self.holds(requirement, extra))
+                yield from (replace(need, for_extra=extra) for need in self._by_text[text])
+            else:
+                yield from self._by_text[text]
 
     def _overridden(self, requirement: Requirement) -> list[Need]:
         """Return a declared requirement as the user's overrides and exclusions leave it."""
