@@ -17,6 +17,8 @@ from cudalock.solve.wheels.releases import Release
 _WHEN_BOUNDED = 180
 _WHEN_HELD = 540
 _WHEN_LAST = 365
+# A younger release is taken to suit its dependencies. Reading it slows a cold solve by a third.
+_WHEN_OUTRUN = 90
 
 
 class Ages:
@@ -59,6 +61,8 @@ class Ages:
 
     def is_outrun(self, name: str) -> bool:
         """Has one of its dependencies begun a new series that its makers cannot have tried?"""
+        if (self.days_old(name) or 0) < _WHEN_OUTRUN:
+            return False
         day = self.day(name)
         return any(self.is_later_series(dependency, day) for dependency in self.dependencies(name))
 
