@@ -15,7 +15,8 @@ from cudalock.cuda.building import ADD_NVCC
 from cudalock.diagnosis.commands import finding_of, render
 from cudalock.diagnosis.remedies import UNSHADOW, Advice, Diagnosis, Install, Remedy, cuda_torch
 from cudalock.diagnosis.tables import CauseRow, Signature, signatures, torch_index
-from cudalock.logs import hardware, libraries, packages
+from cudalock.imports.changes.table import Change, known_changes
+from cudalock.logs import changes, hardware, libraries, packages
 from cudalock.logs.guesses import (
     CERTAIN_FROM,
     Guess,
@@ -105,20 +106,23 @@ def find_causes(
     `probe` says that the text is from one of verify's own checks. `versions` are those of the
     environment at hand, which count where the log gives none.
     """
-    scan = _Scan([rule for rule in _rules() if probe or not rule.row.probe])
+    scan = _Scan(_rules(probe))
     for piece in pieces(texts):
         scan.read(piece)
     return scan.ranked(who, {**(versions or {}), **scan.versions})
 
 
 class _Rule(NamedTuple):
-    """One wording of a signature."""
+    """One wording of a signature, or of a known change's error."""
 
-    row: Signature
+    row: Signature | Change
     pattern: Pattern
 
     def guesses(self, error: LoggedError) -> Iterator[Guess]:
         row = self.row
+        if isinstance(row, Change):
+            yield from changes.known_change(row, error)
+            return
         if row.beside and not re.search(row.beside, error.context):
             return
         if row.reason:
@@ -253,9 +257,11 @@ def _common_advice() -> dict[str, str]:
 
 
 @cache
-def _rules() -> list[_Rule]:
-    rules = []
+def _rules(probe: bool) -> list[_Rule]:
+    rules = [_Rule(row, Pattern(source)) for row in known_changes() for source in row.errors]
     for row in signatures().signature:
+        if row.probe and not probe:
+            continue
         sources = list(row.patterns)
         if numbers := "|".join(map(str, row.numbers)):
             sources += [wording.replace("{}", numbers) for wording in signatures().numbered]

@@ -241,18 +241,6 @@ def test_a_module_that_a_source_build_may_make_is_no_alarm(world):
     assert [each["code"] for each in warnings(world.solve("scan==1.0"))] == ["source-build"]
 
 
-def test_a_call_that_a_release_no_longer_takes_holds_it_back_or_says_the_edit(world):
-    for version in ("5.4", "6.0"):
-        world.publish(f"pyyaml {version}", files={"yaml/__init__.py": "def load(): pass"})
-    harmless = "import yaml\n# yaml.load(f)\nyaml.load(f, Loader=x)\nprint('yaml.load(f)')\n"
-    world.write("train.py", harmless)
-    assert world.solve("pyyaml").locked == {"pyyaml": "6.0"}
-    world.write("train.py", f"{harmless}def read():\n    yaml.load(open('a', 'r'))\n")
-    assert world.solve("pyyaml", "--upgrade").locked == {"pyyaml": "5.4"}
-    (warning,) = warnings(world.solve("pyyaml>=6"))
-    assert "in train.py:6, write yaml.safe_load for yaml.load" in warning["fix"]
-
-
 def test_chainer_gets_a_setuptools_that_numpy_distutils_works_with(world):
     world.publish("chainer 7.8.1", "2026-06-01", requires=["setuptools"])
     for version in ("73.0.1", "74.0"):

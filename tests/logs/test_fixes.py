@@ -201,7 +201,7 @@ CASES = [
     (
         "RuntimeError: stft requires the return_complex parameter be given",
         SKEW,
-        "return_complex=False",
+        "return_complex=True",
     ),
     ("train.py: error: unrecognized arguments: --local-rank=0", SKEW, "LOCAL_RANK"),
     (

@@ -1,0 +1,1 @@
+"""Code that a later release refuses although its names are still there, and its edits."""

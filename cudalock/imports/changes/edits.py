@@ -1,0 +1,195 @@
+"""Rewriting one call as a row of the table says, with its layout and its comments kept."""
+
+from __future__ import annotations
+
+import ast
+import io
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from string import Formatter
+from typing import NamedTuple
+
+from cudalock.imports.changes.names import Names
+from cudalock.imports.changes.table import Callee, Rewrite
+
+_PRIMARIES = (ast.Name, ast.Attribute, ast.Call, ast.Subscript)
+
+
+class Edit(NamedTuple):
+    """The text that takes the place of a call in a module's source."""
+
+    start: int
+    """The index of the call's first character."""
+    old: str
+    new: str
+    imports: tuple[str, ...] = ()
+    """The modules that the new text names, and that are not imported there."""
+
+    def applied(self, source: str) -> str:
+        """Return the source with the call replaced. It does not add the imports."""
+        return source[: self.start] + self.new + source[self.start + len(self.old) :]
+
+
+@dataclass(slots=True)
+class _Argument:
+    """One argument as it is written."""
+
+    parameter: str | None
+    node: ast.expr
+    keyword: str
+    """Its `name=`; empty if it is passed by position."""
+    value: str
+    after: str
+    """The comma, white space and comments up to the next argument or the closing bracket."""
+
+
+def bound_arguments(call: ast.Call, callee: Callee) -> dict[str, ast.expr]:
+    """Return the arguments of a call whose parameters are sure."""
+    found = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+    for name, value in zip(callee.parameters, call.args, strict=False):
+        if isinstance(value, ast.Starred):
+            break
+        found[name] = value
+    return found
+
+
+class Editor:
+    """Makes edits for the calls of one module."""
+
+    def __init__(self, source: str, names: Names) -> None:
+        self._source = source
+        self._names = names
+        code = source.removeprefix("\ufeff")
+        self._lines = io.StringIO(code, newline="").readlines()
+        self._starts = list(accumulate(map(len, self._lines), initial=len(source) - len(code)))
+
+    def edit(self, call: ast.Call, callee: Callee, rewrite: Rewrite) -> Edit | None:
+        """Return a call's edit, or None if the row's steps do not cover what is written."""
+        start, end = self._span(call)
+        if any(isinstance(value, ast.Starred | ast.GeneratorExp) for value in call.args):
+            return None
+        function_end = self._span(call.func)[1]
+        bracket = function_end + _blank_comments(self._source[function_end:end]).index("(")
+        function = self._source[start:bracket]
+        lead, arguments = self._arguments(call, callee, bracket + 1, end - 1)
+        templates = [rewrite.write, *rewrite.wrap.values()]
+        fields = {
+            field for text in templates for _, field, _, _ in Formatter().parse(text) if field
+        }
+        if not _is_covered(arguments, callee, rewrite, fields):
+            return None
+        imports = []
+        words = {}
+        for module in sorted(fields - {"call", "arguments", "owner", *callee.parameters}):
+            spelling = self._names.spelling(module, call)
+            words[module] = spelling or module
+            if spelling is None:
+                imports.append(module)
+        for argument in arguments:
+            if argument.parameter:
+                words[argument.parameter] = _operand(argument, templates)
+        words["owner"] = re.sub(r"\.\s*\w+\s*$", "", function)
+        words["arguments"] = lead + _rewritten(arguments, callee, rewrite, words)
+        words["call"] = f"{function}({words['arguments']})"
+        old = self._source[start:end]
+        return Edit(start, old, rewrite.write.format(**words), tuple(imports))
+
+    def _arguments(
+        self, call: ast.Call, callee: Callee, start: int, end: int
+    ) -> tuple[str, list[_Argument]]:
+        """Split the text inside a call's brackets. Return what precedes the arguments, and them."""
+        nodes: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
+        parameters = {value: name for name, value in bound_arguments(call, callee).items()}
+        # A node's span lacks the brackets around it, so the commas are what divides them.
+        starts = [self._skip_blanks(start, end)]
+        arguments = []
+        for node in nodes:
+            node_end = self._span(node)[1]
+            gap = re.match(r"(?:\s*\))*", _blank_comments(self._source[node_end:end]))
+            assert gap
+            value_end = node_end + gap.end()
+            text = self._source[starts[-1] : value_end]
+            starts.append(self._skip_blanks(value_end, end))
+            keyword = ""
+            value = node.value if isinstance(node, ast.keyword) else node
+            if isinstance(node, ast.keyword) and node.arg:
+                keyword = text[: len(text) - len(text.partition("=")[2].lstrip())]
+            after = self._source[value_end : starts[-1]]
+            written = text.removeprefix(keyword)
+            arguments.append(_Argument(parameters.get(value), value, keyword, written, after))
+        return self._source[start : starts[0]], arguments
+
+    def _skip_blanks(self, start: int, end: int) -> int:
+        """Return the index after any commas, white space and comments."""
+        blanks = re.compile(r"(?:[\s,\\]|#.*)*").match(self._source, start, end)
+        assert blanks
+        return blanks.end()
+
+    def _span(self, node: ast.expr | ast.keyword) -> tuple[int, int]:
+        assert node.end_lineno is not None
+        assert node.end_col_offset is not None
+        start = self._index(node.lineno, node.col_offset)
+        return start, self._index(node.end_lineno, node.end_col_offset)
+
+    def _index(self, line: int, byte: int) -> int:
+        return self._starts[line - 1] + len(self._lines[line - 1].encode()[:byte].decode())
+
+
+def _blank_comments(text: str) -> str:
+    return re.sub(r"#.*", lambda comment: " " * len(comment[0]), text)
+
+
+def _is_covered(
+    arguments: list[_Argument], callee: Callee, rewrite: Rewrite, fields: set[str]
+) -> bool:
+    """Tell whether the steps have every argument that they name, and lose none."""
+    given = {argument.parameter for argument in arguments}
+    if not fields.intersection(callee.parameters) <= given:
+        return False
+    if fields.isdisjoint({"call", "arguments"}):
+        return given <= {*fields, *rewrite.drop}
+    positional = [argument for argument in arguments if not argument.keyword]
+    if callee.most_positional is not None:
+        return all(argument.parameter for argument in positional)
+    # Those after a dropped one would move up.
+    kept = [argument.parameter not in rewrite.drop for argument in positional]
+    return kept == sorted(kept, reverse=True)
+
+
+def _operand(argument: _Argument, templates: list[str]) -> str:
+    """Return an argument's value, in brackets where a template takes an attribute of it."""
+    is_owner = any(f"{{{argument.parameter}}}." in template for template in templates)
+    if is_owner and not isinstance(argument.node, _PRIMARIES):
+        return f"({argument.value})"
+    return argument.value
+
+
+def _rewritten(
+    arguments: list[_Argument], callee: Callee, rewrite: Rewrite, words: Mapping[str, str]
+) -> str:
+    """Return the text of a call's arguments after a row's steps."""
+    by_name = () if callee.most_positional is None else callee.parameters[callee.most_positional :]
+    text = ""
+    separator = ""
+    for argument in arguments:
+        name = argument.parameter or ""
+        is_last = argument is arguments[-1]
+        if name in rewrite.drop:
+            if is_last and separator.strip() == ",":
+                text = text.removesuffix(separator) + argument.after
+            else:
+                text += re.sub(r"^\s*,\s*", "", argument.after)
+            continue
+        keyword = argument.keyword
+        if name in rewrite.rename:
+            keyword = keyword.replace(name, rewrite.rename[name])
+        if name in by_name and not keyword:
+            keyword = f"{name}="
+        value = rewrite.wrap[name].format(**words) if name in rewrite.wrap else argument.value
+        if is_last and rewrite.add:
+            value += f", {rewrite.add}"
+        separator = argument.after
+        text += keyword + value + separator
+    return text if arguments else rewrite.add
