@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
+from cudalock.core.wording import listing
 from cudalock.diagnosis.remedies import (
     Advice,
     Diagnosis,
@@ -22,6 +23,7 @@ from cudalock.imports.uses import Use
 from cudalock.imports.walk import Break
 
 SKEW = "version-skew"
+_MOST_LINES = 12
 MATCHING_RELEASES = Relock(
     "`cudalock init` in the project locks releases of its own time",
     lead="let cudalock choose releases that go together: ",
@@ -91,7 +93,10 @@ def cause_of_break(
         if provider.version:
             lack = f"{title} {provider.version} does not have"
         return Diagnosis(SKEW, f"{clause}, which {lack}", [MATCHING_RELEASES])
-    if found.removal is table.OLD_PROTOC:
+    if found.refusal:
+        word = "before" if change.is_removal else "from"
+        message = f"{clause}, which {title} takes only {word} {_short(change.version)}"
+    elif found.removal is table.OLD_PROTOC:
         message = f"{clause}, so it needs {title}{change.specifier}"
     elif change.added_in:
         message = f"{clause}, which {title} has only from {change.added_in} until {change.version}"
@@ -104,10 +109,23 @@ def cause_of_break(
 
 def edits_for(found: Break, lead: str = "") -> list[Remedy]:
     """Return the change to the code that would mend a break, if one is known."""
+    place = found.place.line if found.place else ""
+    if found.lines:
+        place = listing(found.lines, _MOST_LINES)
+    if found.refusal and found.lines:
+        return [Advice(f"in {place}, {_edit_of_call(found.refusal)}", lead=lead)]
     if found.removal is None or not found.removal.replacement:
         return []
-    place = found.place.line if found.place else ""
     return [EditCode(found.name, found.removal.replacement, place, bool(found.importer), lead=lead)]
+
+
+def _edit_of_call(refusal: str) -> str:
+    word, _, argument = refusal.partition(" ")
+    if word == "without":
+        return f"pass {argument}"
+    if argument.endswith("="):
+        return f"leave out {argument}, or write the parameter that took its place"
+    return "pass the arguments by their names"
 
 
 def _clause(found: Break) -> str:
@@ -118,6 +136,8 @@ def _clause(found: Break) -> str:
     who = place.package or place.line
     if found.removal is table.OLD_PROTOC:
         return f"{who} has {found.name}"
+    if found.refusal:
+        return f"{who} calls {found.name} {found.refusal}"
     verb = "uses" if place.use.kind == "attribute" else "imports"
     return f"{who} {verb} {found.name}"
 

@@ -19,7 +19,6 @@ from cudalock.binary.numpy_abi import is_for_numpy_1
 from cudalock.evidence.distribution import Distribution
 from cudalock.imports import summary
 from cudalock.imports.code import MOST_BYTES, Code, is_of_interest
-from cudalock.imports.summary import UNREADABLE, Summary, summarize
 from cudalock.index.files import Content
 
 _T = TypeVar("_T")
@@ -54,13 +53,6 @@ class _ArchivedCode(Code):
         is_in_parts = self._file.file.is_wheel
         return size > _MOST_DOWNLOADED and not (is_in_parts and self._content.takes_ranges())
 
-    def _summarize(self, path: str) -> Summary:
-        def read() -> Summary:
-            source = self._read_source(path)
-            return UNREADABLE if source is None else summarize(source)
-
-        return self._cached(path, Summary, read)
-
     def _cached(self, part: str, kind: type[_T], read: Callable[[], _T]) -> _T:
         bucket = f"code-v{summary.VERSION}"
         if known := self._file.recall_part(bucket, part):
@@ -73,9 +65,6 @@ class _ArchivedCode(Code):
 
     @abc.abstractmethod
     def _read_list(self) -> Collection[str]: ...
-
-    @abc.abstractmethod
-    def _read_source(self, path: str) -> str | None: ...
 
 
 class WheelCode(_ArchivedCode):

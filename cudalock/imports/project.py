@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from cudalock.core.findings import Finding
 from cudalock.core.wording import listing
+from cudalock.imports.deferred import MAIN, OwnedUse, find_deferred_uses
 from cudalock.imports.summary import UNREADABLE, Summary, summarize
 from cudalock.imports.table import is_standard, providers, published_elsewhere
 from cudalock.imports.tree import Tree
@@ -26,6 +28,7 @@ _CHOICE = re.compile(
     r"""(?:\] *=|,) *['"](\w+)['"]"""
 )
 _MOST_NAMED = 6
+_MOST_DEFERRED = 400  # files that only functions, computed names and side scripts lead to
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +37,10 @@ class ProjectUses:
 
     places: Sequence[LocatedUse] = ()
     """The uses of other packages and of the standard library, in the order met."""
+    deferred: Sequence[LocatedUse] = ()
+    """Those that it may evaluate: in functions, and in the files that those import."""
+    miscased: Mapping[str, str] = field(default_factory=dict)
+    """The places that import one of its files in another case, each with that file."""
     patches: Sequence[str] = ()
     generated: Sequence[str] = ()
     """Modules of its own that it imports and does not have, as files."""
@@ -53,8 +60,14 @@ class ProjectUses:
 
     @property
     def gaps(self) -> list[Finding]:
-        """What of its code was not read."""
-        return [*unread_files(self.unread), *unsearched_folders(self.unsearched)]
+        """What of its code was not read, or cannot be imported as it is spelt."""
+        gaps = [*unread_files(self.unread), *unsearched_folders(self.unsearched)]
+        for line, path in self.miscased.items():
+            message = f"{line} imports {path} by a name that differs in case"
+            message += "\nso it was written on a system that ignores case"
+            fix = "rename the file, or spell the import as the file is"
+            gaps.append(Finding("version-skew", "warning", message, fix))
+        return gaps
 
     @property
     def third_party(self) -> list[LocatedUse]:
@@ -90,43 +103,137 @@ class _Reader:
         self._unparsed: dict[str, str] = {}
         self._variables: dict[str, str] = {}
         self._imported_names: set[str] = set()
+        self._folders: dict[str, tuple[str, ...]] = {}
+        """For each file that was read, where its imports are looked for."""
+        self._miscased: dict[str, str] = {}
+        self._called_from_outside: set[str] = set()
+        """The files in which any function may be called, although no code names it."""
 
     def read(self) -> ProjectUses:
-        for entry in self._tree.entry_points():
+        entries = self._tree.entry_points()
+        for entry in entries:
             self._add(entry, self._search_path(_folder(entry)))
             while self._queue:
                 self._read_file(*self._queue.popleft())
+        generated = list(self._generated)
+        unread = self._unparsed | self._tree.unread
+        # A second reading follows, in which this would be done again.
+        is_last = self._searches_everywhere or not self._edits_path
+        deferred = list(self._deferred([*entries, *self._tree.side_scripts()])) if is_last else []
         return ProjectUses(
             places=self._places,
+            deferred=deferred,
+            miscased=self._miscased,
             patches=self._patches,
-            generated=self._generated,
+            generated=generated,
             edits_path=self._edits_path,
             variables=self._variables,
             attributes=self._attributes,
-            unread=self._unparsed | self._tree.unread,
+            unread=unread,
             unsearched=self._tree.code.unsearched if self._edits_path else (),
             imported_names=self._imported_names,
             sources=self._sources,
         )
 
-    def _read_file(self, path: str, folders: tuple[str, ...]) -> None:
-        text = self._tree.text(path)
+    def _open(self, path: str, folders: tuple[str, ...]) -> Summary:
+        """Read a file, and record what it says of the search path and of imported modules."""
+        self._sources[path] = text = self._tree.text(path)
+        added = self._folders_in(_PATH_EDIT.findall(text), path)
+        self._folders[path] = tuple(dict.fromkeys([*folders, *added]))
         summary = summarize(text)
+        self._note_attributes(summary, text)
+        return summary
+
+    def _read_file(self, path: str, folders: tuple[str, ...]) -> None:
+        summary = self._open(path, folders)
         if summary is UNREADABLE:
             self._unparsed[path] = "is Python 2, or too new to parse"
-        if edits := _PATH_EDIT.findall(text):
+        if _PATH_EDIT.search(self._sources[path]):
             self._edits_path = True
-        folders = tuple(dict.fromkeys([*folders, *self._folders_in(edits, path)]))
-        self._variables.update(_CHOICE.findall(text))
-        self._note_attributes(summary, text)
-        self._sources[path] = text
+        self._variables.update(_CHOICE.findall(self._sources[path]))
         for use in summary.uses:
             if use.module == "google.colab" or use.is_optional:
                 continue
             if use.kind == "import":
                 self._imported_names.update(use.dotted.split("."))
-            if not self._follow(use, path, folders):
+            if not self._follow(use, path, self._folders[path]):
                 self._places.append(LocatedUse(None, path, use))
+
+    def _deferred(self, scripts: Sequence[str]) -> Iterator[LocatedUse]:
+        """Yield what the code may evaluate. A function counts once some reached code names it."""
+        self._called_from_outside.update(scripts)
+        for script in scripts:
+            self._add(script, self._search_path(_folder(script)))
+        most = len(self._sources) + _MOST_DEFERRED
+        mentions: Counter[str] = Counter()
+        waiting: dict[str, list[OwnedUse]] = {}
+        while True:
+            while self._queue and len(self._sources) < most:
+                self._open(*self._queue.popleft())
+            new = [path for path in self._sources if path not in waiting]
+            if not new:
+                return
+            for path in new:
+                mentions.update(re.findall(r"\w+", self._sources[path]))
+                waiting[path] = find_deferred_uses(self._sources[path])
+            for path, uses in waiting.items():
+                waiting[path] = []
+                for owned in uses:
+                    is_named = not owned.owner or mentions[owned.owner] > 1
+                    may_run = is_named or path in self._called_from_outside
+                    if owned.owner == MAIN:
+                        may_run = path in scripts
+                    if not may_run:
+                        waiting[path].append(owned)
+                    elif not self._follow(owned.use, path, self._folders[path]):
+                        yield LocatedUse(None, path, owned.use, is_deferred=True)
+
+    def _follow_computed(self, pattern: str, path: str, folders: tuple[str, ...]) -> None:
+        """Queue the files that a computed name may stand for. `*` is whatever settings name."""
+        if pattern.strip("*."):
+            stem = pattern.lstrip(".").replace(".", "/")
+            bases = [_folder(path)] if pattern[0] in "*." else folders
+            stems = [_join(base, stem.removeprefix("*/")) for base in bases]
+        elif pattern == "*":
+            names = self._tree.modules_in_settings
+            stems = [_join(base, name.replace(".", "/")) for name in names for base in folders]
+        else:
+            stems = [_join(_folder(path), "*")]
+        for stem in stems:
+            for file in self._files_like(stem):
+                self._called_from_outside.add(file)
+                self._add(file, folders)
+
+    def _files_like(self, stem: str) -> list[str]:
+        if "*" not in stem:
+            return list(filter(None, [self._module_file(stem)]))
+        found = []
+        for file in sorted(self._tree.files):
+            module = file.removesuffix(".py").removesuffix("/__init__")
+            is_as_deep = module.count("/") == stem.count("/")
+            if file.endswith(".py") and is_as_deep and fnmatchcase(module, stem):
+                found.append(file)
+        return found
+
+    def _note_other_case(self, use: Use, path: str, base: str) -> bool:
+        """Record an import that would find a file of the project's if case did not count."""
+        stem = _join(base, use.module.lstrip(".").replace(".", "/"))
+        files = self._files_by_lower_case
+        file = files.get(f"{stem}.py".lower()) or files.get(f"{stem}/__init__.py".lower())
+        if use.kind != "import" or file in (None, path) or self._module_file(stem):
+            return False
+        assert file
+        # A wrapper may be named like the package that it wraps.
+        if "." not in use.module:
+            defined = summarize(self._tree.text(file)).defines
+            if not (use.names and use.names[0] in defined):
+                return False
+        self._miscased.setdefault(f"{path}:{use.line}", file)
+        return True
+
+    @cached_property
+    def _files_by_lower_case(self) -> dict[str, str]:
+        return {file.lower(): file for file in sorted(self._tree.files)}
 
     def _search_path(self, folder: str) -> tuple[str, ...]:
         """Where an entry point in this folder finds the project's modules."""
@@ -171,19 +278,27 @@ class _Reader:
                 if filename.endswith(use.module):
                     self._add(_join(_folder(path), filename), folders)
             return True
+        if use.kind == "computed":
+            self._follow_computed(use.module, path, folders)
+            return True
         name = use.module.lstrip(".")
         parts = [*filter(None, name.split(".")), *use.names[:1]]
         if level := len(use.module) - len(name):
             base = "/".join(path.split("/")[:-level])
-            if not self._add_modules(base, parts, folders) and name:
+            is_miscased = self._note_other_case(use, path, base)
+            if not (self._add_modules(base, parts, folders) or is_miscased) and name:
                 self._generated.append(_join(base, f"{parts[0]}.py"))
             return True
         for base in folders:
             is_regular = self._module_file(_join(base, use.top)) is not None
             if (is_regular or not is_standard(use.top)) and self._add_modules(base, parts, folders):
+                self._note_other_case(use, path, base)
                 return True
         if is_standard(use.top):
             return False
+        is_elsewhere = providers(use.dotted) or published_elsewhere(use.top)
+        if not is_elsewhere and any(self._note_other_case(use, path, base) for base in folders):
+            return True
         is_known = bool(providers(use.dotted))
         if self._searches_everywhere:
             for base in self._tree.folders_with(use.top):

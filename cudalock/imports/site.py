@@ -7,11 +7,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cudalock.imports.code import Code
+from cudalock.imports.definitions import Definition, Signature
 from cudalock.imports.summary import Summary
 from cudalock.imports.table import import_names, likely_providers, providers
-from cudalock.imports.uses import Use, absolute
+from cudalock.imports.uses import Call, Use, absolute
 
-_MOST_STARS = 30  # modules that are searched for one name
+_MOST_STARS = 60  # modules that are searched for one name
+_MOST_STEPS = 12  # imports that are followed to a definition, or bases to an attribute
 
 
 class Presence(enum.IntEnum):
@@ -32,6 +34,8 @@ class Answer(NamedTuple):
     """The dotted name at which the search ended."""
     package: Code | None = None
     """The package that lacks it; None if none has its top-level module."""
+    refusal: str = ""
+    """Where the name is there and does not take the call: what the call does, as "with x="."""
 
 
 class Module(NamedTuple):
@@ -47,6 +51,11 @@ class Module(NamedTuple):
         return not self.path or "/__init__." in self.path
 
     @property
+    def is_compiled(self) -> bool:
+        """Whether it is a file that has no source."""
+        return bool(self.path) and not self.path.endswith(".py")
+
+    @property
     def summary(self) -> Summary:
         """What it defines and uses."""
         return self.package.summary(self.path) if self.path else Summary("static")
@@ -54,6 +63,12 @@ class Module(NamedTuple):
     def resolve(self, relative: str) -> str:
         """Return the absolute name of a module that it imports."""
         return absolute(relative, self.name if self.is_package else self.name.rpartition(".")[0])
+
+    def imported(self, relative: str) -> Module | None:
+        """Return a module that it imports, if that is of the same package."""
+        name = self.resolve(relative)
+        path = self.package.modules.get(name)
+        return None if path is None else Module(name, self.package, path)
 
 
 class Site:
@@ -64,6 +79,7 @@ class Site:
         self.packages = packages
         self._unread = unread
         self._found: dict[str, Module | None] = {}
+        self._answers: dict[Use, Answer] = {}
         self._owners: dict[str, list[Code]] = {}
 
     def find(self, name: str) -> Module | None:
@@ -74,6 +90,12 @@ class Site:
 
     def look_up(self, use: Use) -> Answer:
         """Tell whether a use, which has an absolute module name, finds its name."""
+        plain = Use(0, use.module, use.names, call=use.call)
+        if plain not in self._answers:
+            self._answers[plain] = self._answer(plain)
+        return self._answers[plain]
+
+    def _answer(self, use: Use) -> Answer:
         module = self.find(use.top)
         if module is None:
             return self._without_top(use)
@@ -83,10 +105,14 @@ class Site:
                 return Answer(self._of_submodule(module, part), name, module.package)
             module = child
         written = use.module
-        for name in use.names:
+        for number, name in enumerate(use.names, start=1):
             written += f".{name}"
             if (inner := self._module_named(module, name)) is None:
-                return Answer(self._of_name(module, name), written, module.package)
+                answer = Answer(self._of_name(module, name), written, module.package)
+                rest = use.names[number:]
+                if answer.presence == Presence.PRESENT and (rest or use.call):
+                    return self._inside(module, name, rest, use.call, answer)
+                return answer
             module = inner
         return Answer(Presence.PRESENT, written, module.package)
 
@@ -171,15 +197,18 @@ class Site:
         """The module that a name in another one stands for, if that is certain."""
         summary = module.summary
         if name not in summary.defines:
-            return None if summary.stars else self.submodule(module, name)
-        alias = dict(summary.aliases).get(name)
-        origin = alias and module.resolve(alias.module)
-        if alias is None or origin not in module.package.modules:
+            sources = self._star_sources(module, name)
+            child = self.submodule(module, name)
+            if child and all(source and name not in source.summary.defines for source in sources):
+                return child
             return None
-        source = Module(origin, module.package, module.package.modules[origin])
+        alias = dict(summary.aliases).get(name)
+        source = module.imported(alias.module) if alias else None
+        if alias is None or source is None:
+            return None
         if alias.name is None:
             return source
-        is_rebound = origin != module.name and alias.name in source.summary.defines
+        is_rebound = source.name != module.name and alias.name in source.summary.defines
         return None if is_rebound else self.submodule(source, alias.name)
 
     def _of_name(self, module: Module, name: str) -> Presence:
@@ -187,28 +216,96 @@ class Site:
             return Presence.PRESENT
         if not module.path:
             return self._of_submodule(module, name)
-        presence = Presence.MISSING
+        sources = []
+        for source in self._star_sources(module, name):
+            if source and self._in_own_text(source, name) == Presence.PRESENT:
+                return Presence.PRESENT
+            sources.append(source)
+        if None in sources or (module.is_package and not module.package.is_whole):
+            return Presence.UNKNOWN
+        found = list(filter(None, sources))
+        compiled = [source for source in found if source.is_compiled]
+        # A few compiled parts among many in Python, as in scipy.linalg, seldom take a name over.
+        if compiled and len(compiled) * 4 < len(module.summary.stars):
+            rest = (self._in_own_text(source, name) for source in found if not source.is_compiled)
+            return max(Presence.DOUBTFUL, *rest)
+        return max(self._in_own_text(source, name) for source in found)
+
+    def _star_sources(self, module: Module, name: str) -> Iterator[Module | None]:
+        """Yield a module and those whose `import *` could bring it a name. None for any unread."""
         queue = [module]
         for searched in queue:
-            presence = max(presence, self._in_own_text(searched, name))
-            if presence == Presence.PRESENT:
-                return presence
-            for star in searched.summary.stars:
-                dotted = searched.resolve(star)
-                path = searched.package.modules.get(dotted)
-                if path is None or len(queue) >= _MOST_STARS:
-                    presence = max(presence, Presence.UNKNOWN)
-                elif (source := Module(dotted, searched.package, path)) not in queue:
+            summary = searched.summary
+            if searched is not module and summary.is_list_whole and name not in summary.listed:
+                continue
+            yield searched
+            for star in summary.stars:
+                source = searched.imported(star)
+                if source is None or len(queue) >= _MOST_STARS:
+                    yield None
+                elif source not in queue:
                     queue.append(source)
-        if module.is_package and not module.package.is_whole:
-            return Presence.UNKNOWN
-        return presence
+
+    def _inside(
+        self, module: Module, name: str, rest: Sequence[str], call: Call | None, present: Answer
+    ) -> Answer:
+        """Look further at a name that is there: at a class's attribute, and at a call."""
+        found = self._definition(module, name)
+        if found is None:
+            return present
+        home, definition = found
+        signature = None if rest else definition.signature
+        if definition.members is not None:
+            presence, signature = self._member(home, definition, rest[0] if rest else "__init__")
+            if rest and not rest[0].startswith("__"):
+                present = Answer(presence, f"{present.name}.{rest[0]}", present.package)
+        if call and signature and len(rest) < 2 and (refusal := signature.refusal(call)):
+            return present._replace(presence=Presence.MISSING, refusal=refusal)
+        return present
+
+    def _definition(self, module: Module, name: str) -> tuple[Module, Definition] | None:
+        """Follow a name through its package's imports to the function or class that it is."""
+        for _ in range(_MOST_STEPS):
+            sources = filter(None, self._star_sources(module, name))
+            home = next((source for source in sources if name in source.summary.defines), None)
+            if home is None:
+                return None
+            alias = dict(home.summary.aliases).get(name)
+            if alias is None:
+                definition = home.package.definitions(home.path).get(name)
+                return (home, definition) if definition else None
+            origin = home.imported(alias.module)
+            if origin is None or alias.name is None:
+                return None
+            module = origin
+            name = alias.name
+        return None
+
+    def _member(
+        self, home: Module, definition: Definition, name: str
+    ) -> tuple[Presence, Signature | None]:
+        """Look for an attribute in a class and in its bases."""
+        queue = [(home, definition)]
+        is_in_line = True  # with one base each, the first that has the name is the one that counts
+        presence = Presence.DOUBTFUL
+        for module, searched in queue:
+            if searched.members and name in searched.members:
+                return Presence.PRESENT, searched.members[name] if is_in_line else None
+            is_in_line = is_in_line and len(searched.bases) == 1
+            bases = [self._definition(module, base) for base in searched.bases]
+            if searched.is_open or None in bases or len(queue) > _MOST_STEPS:
+                presence = Presence.UNKNOWN
+            if len(queue) <= _MOST_STEPS:
+                queue += filter(None, bases)
+        return presence, None
 
     def _in_own_text(self, module: Module, name: str) -> Presence:
         summary = module.summary
         stub = f"{module.path}i"
         if name in summary.defines or f"{module.name}.{name}" in module.package.modules:
             return Presence.PRESENT
+        if name in summary.listed:  # compiled code may put it there
+            return Presence.PRESENT if summary.style == "lazy" else Presence.UNKNOWN
         if summary.style == "static":
             return Presence.MISSING
         if name in summary.quoted:

@@ -7,6 +7,7 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from cudalock.imports.table import OLD_PROTOC
@@ -19,7 +20,7 @@ from cudalock.imports.uses import (
     split_attribute,
 )
 
-VERSION = 5  # raise it when the same source would get another summary
+VERSION = 7  # raise it when the same source would get another summary
 
 # static: it has just the names that it binds. lazy: a hook serves more, which its text lists.
 # opaque: it may have any name.
@@ -30,7 +31,7 @@ _REPLACES_ITSELF = re.compile(r"modules\[__name__\](\.__class__)? *=[^=]")
 _BINDS_BY_STRING = (
     r"globals\(\)(?<!\wglobals\(\))\s*(\[|\.update|\.setdefault|\)|,|\n)",
     r"exec\((?<!\wexec\()",
-    r"\.modules\b",
+    r"sys\.modules\b",
     r"_getframe\b",
     r"global_enum\b",
 )
@@ -60,6 +61,10 @@ class Summary(NamedTuple):
     """If it is lazy or redirects: the identifiers in its text, and those that are whole strings."""
     patches: tuple[str, ...] = ()
     """The dotted names that it adds to other modules, or to sys.modules."""
+    listed: frozenset[str] = frozenset()
+    """The names that are written in its `__all__`."""
+    is_list_whole: bool = False
+    """`import *` takes only those."""
 
 
 UNREADABLE = Summary()
@@ -67,21 +72,23 @@ UNREADABLE = Summary()
 
 def summarize(source: str) -> Summary:
     """Summarize a module. One that cannot be parsed may have any name, and uses nothing."""
+    tree = parse(source, with_bodies=False)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # old code has invalid escapes
-            tree = _parse(source.removeprefix("\ufeff"))
-        return _summary_of(tree, source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return UNREADABLE if tree is None else _summary_of(tree, source)
+    except (ValueError, RecursionError):
         return UNREADABLE
 
 
-def _parse(source: str) -> ast.Module:
-    """Parse a module without the bodies of its functions, which no import runs."""
-    try:
-        return ast.parse(_FUNCTION.sub(_without_body, source))
-    except SyntaxError:  # a line of a body was not indented
+def parse(source: str, *, with_bodies: bool) -> ast.Module | None:
+    """Parse a module, or return None. It is much quicker without the bodies of its functions."""
+    source = source.removeprefix("\ufeff")
+    with warnings.catch_warnings(), suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        warnings.simplefilter("ignore")  # old code has invalid escapes
+        if not with_bodies:
+            with suppress(SyntaxError):  # a line of a body was not indented
+                return ast.parse(_FUNCTION.sub(_without_body, source))
         return ast.parse(source)
+    return None
 
 
 def _without_body(function: re.Match[str]) -> str:
@@ -98,11 +105,14 @@ def _has_any(patterns: Sequence[str], text: str) -> bool:
 
 
 def _summary_of(tree: ast.Module, source: str) -> Summary:
-    statements = list(_at_module_level(tree.body))
+    statements = list(at_module_level(tree.body))
     bindings: dict[str, set[ImportedName | None]] = defaultdict(set)
+    lists = []
     for statement in statements:
-        for name, alias in _bound_by(statement):
+        for name, alias in bound_by(statement):
             bindings[name].add(alias)
+            if name == "__all__":
+                lists.append(statement)
     for names in re.findall(r"\n[ \t]+global ([\w, ]+)", source):
         for name in names.replace(",", " ").split():
             bindings[name].add(None)
@@ -115,17 +125,46 @@ def _summary_of(tree: ast.Module, source: str) -> Summary:
     uses = find_uses(tree, source, aliases)
     if _is_from_old_protoc(source):
         uses.append(Use(1, OLD_PROTOC.name, kind="attribute"))
+    withdrawn = _withdrawn(statements) if style == "lazy" else set()
     return Summary(
         style=style,
         uses=tuple(uses),
-        defines=frozenset(bindings),
+        defines=frozenset(bindings) - withdrawn,
         aliases=tuple(aliases.items()),
         stars=tuple(module_of(node) for node in from_imports if node.names[0].name == "*"),
         redirects=redirects,
-        words=frozenset(re.findall(r"[A-Za-z_]\w*", text)),
-        quoted=frozenset(re.findall(r"""['"]([A-Za-z_]\w*)['"]""", text)),
+        words=frozenset(re.findall(r"[A-Za-z_]\w*", text)) - withdrawn,
+        quoted=frozenset(re.findall(r"""['"]([A-Za-z_]\w*)['"]""", text)) - withdrawn,
         patches=(*_patches(statements, aliases), *_REGISTERED.findall(source)),
+        listed=frozenset(text for node in lists for text in _strings_in(node)),
+        is_list_whole=source.count("__all__") == 1 and any(map(_is_plain_list, lists)),
     )
+
+
+def _strings_in(root: ast.AST) -> Iterator[str]:
+    for node in ast.walk(root):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield node.value
+
+
+def _is_plain_list(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Assign(value=ast.List(items) | ast.Tuple(items)):
+            return all(isinstance(item, ast.Constant) for item in items)
+    return False
+
+
+def _withdrawn(statements: Sequence[ast.stmt]) -> set[str]:
+    """Return the names that a table of deprecations has with a message and no value, as JAX's."""
+    names = set()
+    for statement in statements:
+        match statement:
+            case ast.Assign([ast.Name(table)], ast.Dict(keys, values)) if "deprecat" in table:
+                for key, value in zip(keys, values, strict=True):
+                    match key, value:
+                        case ast.Constant(str(name)), ast.Tuple([_, ast.Constant(None)]):
+                            names.add(name)
+    return names
 
 
 def _is_from_old_protoc(source: str) -> bool:
@@ -134,7 +173,7 @@ def _is_from_old_protoc(source: str) -> bool:
     return bool(makes_them) and "Generated by the protocol buffer compiler" in source[:1000]
 
 
-def _at_module_level(block: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+def at_module_level(block: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
     """The statements of a block and of its branches, but not of functions and classes."""
     for statement in block:
         yield statement
@@ -143,10 +182,11 @@ def _at_module_level(block: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
         branches = [*getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
         for owner in (statement, *branches):
             for part in ("body", "orelse", "finalbody"):
-                yield from _at_module_level(getattr(owner, part, ()))
+                yield from at_module_level(getattr(owner, part, ()))
 
 
-def _bound_by(statement: ast.stmt) -> Iterator[tuple[str, ImportedName | None]]:
+def bound_by(statement: ast.stmt) -> Iterator[tuple[str, ImportedName | None]]:
+    """Yield each name that a statement binds, with what it imports under that name, if anything."""
     if isinstance(statement, ast.Import):
         for imported in statement.names:
             top = imported.name.partition(".")[0]

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from cudalock.core.findings import BadInput
@@ -23,6 +24,18 @@ _TOOLING = re.compile(
 _DEMO = re.compile(
     r"(?i)(^|[/_-])(demos?|examples?|tutorials?|gradio|streamlit|colab|cog|webui|docs?|tests?)([/_.-]|$)"
 )
+_SIDE_SCRIPT = re.compile(
+    r"([^/]+/){1,3}(main|train|pretrain|finetune|run|infer|eval|sample|generate|predict)\w*\.py"
+)
+_STARTS = re.compile(r"(?m)^if __name__|^\w+ *= *\w+\.parse_args\(")
+_SET_ASIDE = re.compile(
+    r"(?i)(^|/)_*(third_?-?party|3rdparty|extern\w*|vendor\w*|submodules?|deps|legacy|deprecated"
+    r"|archived?|old|backup|baselines?|benchmarks?|contrib|projects|research\w*)/"
+)
+_MANIFEST = re.compile(r"requirements.*\.txt|setup\.py|pyproject\.toml|environment\.ya?ml")
+_TARGET = re.compile(r"""(?m)^[ -]*(?:_target_|target|class_path): *['"]?([\w.]+)\.\w+""")
+_MOST_SIDE_SCRIPTS = 40
+_MOST_SETTINGS = 300
 _SHOWCASE = re.compile(r"import (gradio|streamlit)")
 _FOR_COLAB = re.compile(r"(?m)^\w+ google\.colab")
 _COMMAND = re.compile(
@@ -131,6 +144,38 @@ class Tree:
         found.sort(key=lambda path: path.endswith(".ipynb"))
         main = [path for path in found if not self._is_demo(path)]
         return list(dict.fromkeys(main or [path for path in found if "/" not in path]))
+
+    def side_scripts(self) -> list[str]:
+        """Return the programs in its subfolders, but for demos and other projects' code."""
+        named = filter(
+            _SIDE_SCRIPT.fullmatch, sorted(self.files, key=lambda path: (len(path), path))
+        )
+        own = (path for path in named if not (_SET_ASIDE.search(path) or self._has_own_list(path)))
+        programs = (path for path in own if _STARTS.search(self.text(path)))
+        return list(
+            islice((path for path in programs if not self._is_demo(path)), _MOST_SIDE_SCRIPTS)
+        )
+
+    def _has_own_list(self, path: str) -> bool:
+        """Tell whether a subfolder on the way to a file states requirements of its own."""
+        folders = (str(folder) for folder in PurePosixPath(path).parents if folder.name)
+        return any(
+            _MANIFEST.fullmatch(name) for folder in folders for name in self.names_in(folder)
+        )
+
+    @cached_property
+    def modules_in_settings(self) -> list[str]:
+        """The modules of the classes that its YAML settings name, as in `target: a.b.Model`."""
+        folders = sorted(name for name in self.names_in("") if re.fullmatch("conf(igs?)?", name))
+        paths = []
+        for folder in folders:
+            for name in sorted(self.names_in(folder)):
+                if name.endswith((".yaml", ".yml")):
+                    paths.append(f"{folder}/{name}")
+                elif "." not in name and len(folders) < _MOST_SETTINGS:
+                    folders.append(f"{folder}/{name}")
+        texts = map(self.text, paths[:_MOST_SETTINGS])
+        return sorted({module for text in texts for module in _TARGET.findall(text)})
 
     def _usual_entry_points(self, sources: Sequence[str]) -> list[str]:
         scripts = [path for path in sources if not _TOOLING.fullmatch(PurePosixPath(path).name)]

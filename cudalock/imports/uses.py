@@ -7,10 +7,26 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-Kind = Literal["import", "attribute", "siblings"]
+Kind = Literal["import", "attribute", "siblings", "computed"]
 # A release's version_info is greater than its series, so `>` is `>=` and `<=` is `<`.
 _PYTHON_TEST = re.compile(r"sys\.version_info ([<>]=?) \(3, ([0-9]+)\)")
 _AVAILABLE = re.compile(r"_?is_(\w+)_available\(\)")
+_BACKEND_TEST = re.compile(r"(?i)[\w.]*backend\w*(?:\(\))? == '(?:py)?(torch|tensorflow|jax)'")
+_ALWAYS = re.compile(
+    r"True|1|not (\w+\.)?TYPE_CHECKING|(six\.)?PY3|sys\.version_info(\[0\]|\.major) (>= 3|== 3|> 2)"
+)
+_NEVER = re.compile(
+    r"False|0|(\w+\.)?TYPE_CHECKING|(six\.)?PY2|sys\.version_info(\[0\]|\.major) (< 3|== 2)"
+)
+
+
+class Call(NamedTuple):
+    """The arguments of a call."""
+
+    positional: int
+    keywords: tuple[str, ...]
+    unpacks: bool
+    """It passes more, with `*` or `**`."""
 
 
 class Use(NamedTuple):
@@ -18,7 +34,10 @@ class Use(NamedTuple):
 
     line: int
     module: str
-    """With leading dots if it is relative. For `siblings`, the ending of their file names."""
+    """With leading dots if it is relative. For `siblings`, the ending of their file names.
+
+    For `computed`, a pattern with `*` for what is not known.
+    """
     names: tuple[str, ...] = ()
     kind: Kind = "import"
     only_with: tuple[str, ...] = ()
@@ -27,11 +46,14 @@ class Use(NamedTuple):
     """It is evaluated only on these Pythons, as a specifier."""
     fallback_for: tuple[str, ...] = ()
     """It is evaluated only if this module, or this name in it, cannot be imported."""
+    backend: str = ""
+    """It is evaluated where this framework is the one that its package works with."""
+    call: Call | None = None
 
     @property
     def is_optional(self) -> bool:
         """Whether it is evaluated only under some condition."""
-        return bool(self.only_with or self.pythons or self.fallback_for)
+        return bool(self.only_with or self.pythons or self.fallback_for or self.backend)
 
     @property
     def top(self) -> str:
@@ -93,6 +115,7 @@ class _Finder:
                 yield from self._in_expression(statement.test, hidden)
                 yield from self._where_installed(statement.test, statement.body, statement.orelse)
                 yield from self._on_some_pythons(statement)
+                yield from self._of_taken_branch(statement)
             elif isinstance(statement, ast.Try):
                 if not statement.handlers:
                     yield from self.in_block(statement.body, hidden)
@@ -111,13 +134,9 @@ class _Finder:
     def _of_import(self, statement: ast.Import | ast.ImportFrom) -> Iterator[Use]:
         for imported in statement.names:
             self._imported.add(imported.asname or imported.name.partition(".")[0])
-            if isinstance(statement, ast.Import):
-                yield Use(statement.lineno, imported.name)
-            elif statement.module == "__future__":
+            if getattr(statement, "module", "") == "__future__":
                 self._evaluates_annotations &= imported.name != "annotations"
-            else:
-                names = () if imported.name == "*" else (imported.name,)
-                yield Use(statement.lineno, module_of(statement), names)
+        return uses_of_import(statement)
 
     def _where_installed(
         self, test: ast.expr, if_true: Sequence[ast.stmt], if_false: Sequence[ast.stmt]
@@ -145,6 +164,18 @@ class _Finder:
             for bound, branch in ((f"<3.{match[2]}", early), (f">=3.{match[2]}", late)):
                 for use in _Finder(self._source, {}).in_block(branch, ()):
                     yield use._replace(pythons=f"{use.pythons},{bound}".lstrip(","))
+
+    def _of_taken_branch(self, statement: ast.If) -> Iterator[Use]:
+        """Yield the uses of a branch that is always taken, or is with one framework."""
+        test = ast.unparse(statement.test)
+        finder = _Finder(self._source, {})
+        if _ALWAYS.fullmatch(test):
+            yield from finder.in_block(statement.body, ())
+        elif _NEVER.fullmatch(test):
+            yield from finder.in_block(statement.orelse, ())
+        elif match := _BACKEND_TEST.fullmatch(test):
+            for use in finder.in_block(statement.body, ()):
+                yield use._replace(backend=match[1].lower())
 
     def _of_fallback(self, statement: ast.Try) -> Iterator[Use]:
         """One import that is tried, and another in its place."""
@@ -191,7 +222,7 @@ class _Finder:
                 yield from self._of_plugin_scan(node)
             elif not isinstance(node, ast.Lambda | ast.Constant | ast.Name):
                 waiting += ast.iter_child_nodes(node)
-                match _imported_by_call(node):
+                match imported_by_call(node):
                     case ast.Constant(str(name)) if name[:1].isalpha():
                         yield Use(expression.lineno, name)
 
@@ -208,7 +239,7 @@ class _Finder:
         """A registry fills itself by importing each file beside it whose name ends in some way."""
         if not isinstance(node, ast.ListComp):
             return
-        if isinstance(_imported_by_call(node.elt), ast.JoinedStr):
+        if isinstance(imported_by_call(node.elt), ast.JoinedStr):
             endings = re.findall(r"""endswith\(['"](\w+\.py)['"]\)""", self._source)
             if len(endings) == 1 and not node.generators[0].ifs:
                 yield Use(node.lineno, endings[0], kind="siblings")
@@ -224,12 +255,22 @@ def split_attribute(node: ast.expr) -> tuple[str, tuple[str, ...]]:
     return root, tuple(names)
 
 
-def _imported_by_call(node: ast.AST) -> ast.expr | None:
-    """The argument of `import_module(...)`."""
-    if not (isinstance(node, ast.Call) and len(node.args) == 1):
+def uses_of_import(statement: ast.Import | ast.ImportFrom) -> Iterator[Use]:
+    """Yield a use for each name in an import statement."""
+    for imported in statement.names:
+        if isinstance(statement, ast.Import):
+            yield Use(statement.lineno, imported.name)
+        elif statement.module != "__future__":
+            names = () if imported.name == "*" else (imported.name,)
+            yield Use(statement.lineno, module_of(statement), names)
+
+
+def imported_by_call(node: ast.AST) -> ast.expr | None:
+    """Return the name that is given to `import_module` or `__import__`, if this calls one."""
+    if not (isinstance(node, ast.Call) and node.args):
         return None
     root, names = split_attribute(node.func)
-    return node.args[0] if (root, *names)[-1] == "import_module" else None
+    return node.args[0] if (root, *names)[-1] in ("import_module", "__import__") else None
 
 
 def names_stored_in(root: ast.AST) -> Iterator[str]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -16,6 +16,7 @@ from cudalock.imports.table import (
     OLD_PROTOC,
     PYTHON,
     Removal,
+    frameworks,
     is_followed,
     is_standard,
     likely_providers,
@@ -26,6 +27,7 @@ from cudalock.imports.uses import Use
 # The limits count modules and not time, so that the answer is the same with any cache.
 _MOST_MODULES = 900
 _MOST_IN_A_PACKAGE = 250
+_MOST_IN_A_PART = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +38,8 @@ class LocatedUse:
     """None in the project's own code."""
     path: str
     use: Use
+    is_deferred: bool = False
+    """It is evaluated only if some function is called, or some branch is taken."""
 
     @property
     def line(self) -> str:
@@ -64,6 +68,15 @@ class Break:
     is_certain: bool = True
     """Otherwise it counts only if another release is seen to have the name."""
     removal: Removal | None = None
+    refusal: str = ""
+    """Where the name is there and does not take a call: what the call does, as "with x="."""
+    lines: tuple[str, ...] = ()
+    """Each `file:line` at which the project has it."""
+
+    @property
+    def is_deferred(self) -> bool:
+        """Whether importing the code is not enough to meet it."""
+        return self.place is not None and self.place.is_deferred
 
 
 class Walk:
@@ -80,24 +93,47 @@ class Walk:
         self._loaded: set[str] = set()
         self._counts: dict[str, int] = {}
         self._patches: set[str] = set()
+        self._parts: set[str] = set()
+        self.side_parts: list[Module] = []
+        """The modules that the project imports, and that their unfollowed package does not."""
         self.unfinished: set[str] = set()
         """The packages that have modules which it came to and, at a limit, did not read."""
 
     def find_breaks(
-        self, places: Iterable[LocatedUse], modules: Iterable[str], patches: Iterable[str] = ()
+        self, places: Sequence[LocatedUse], modules: Iterable[str], patches: Iterable[str] = ()
     ) -> list[Break]:
         """Return the breaks that some uses in the project, and the import of some modules, meet."""
-        self._queue += places
         self._patches.update(patches)
+        self._queue += (place for place in places if not place.is_deferred)
         for name in modules:
             self._load_with_parents(name)
-        breaks: dict[tuple[str | None, str], Break] = {}
-        while self._queue:
-            if found := self._check(self._queue.popleft()):
-                breaks.setdefault((found.importer, found.name), found)
-        return [found for found in breaks.values() if not is_patched(found.name, self._patches)]
+        found = list(self._check_queue(is_deferred=False))
+        self._queue += (place for place in places if place.is_deferred)
+        return self._merged([*found, *self._check_queue(is_deferred=True)])
 
-    def _check(self, place: LocatedUse) -> Break | None:
+    def look_up_only(self, places: Iterable[LocatedUse]) -> list[Break]:
+        """Return the breaks at some places, without following the modules that they import."""
+        return self._merged(filter(None, (self._check(place, loads=False) for place in places)))
+
+    def _check_queue(self, *, is_deferred: bool) -> Iterator[Break]:
+        while self._queue:
+            place = self._queue.popleft()
+            if is_deferred:
+                place = replace(place, is_deferred=True)
+            if found := self._check(place, loads=True):
+                yield found
+
+    def _merged(self, breaks: Iterable[Break]) -> list[Break]:
+        """Keep the first of each importer's breaks of one name, with the project's lines of all."""
+        merged: dict[object, Break] = {}
+        for found in breaks:
+            key = (found.importer, found.name, found.refusal)
+            first = merged.setdefault(key, found)
+            if found.place and found.importer is None and found.place.line not in first.lines:
+                merged[key] = replace(first, lines=(*first.lines, found.place.line))
+        return [found for found in merged.values() if not is_patched(found.name, self._patches)]
+
+    def _check(self, place: LocatedUse, *, loads: bool) -> Break | None:
         use = place.use
         if use.is_optional and not self._is_evaluated(use):
             return None
@@ -108,10 +144,10 @@ class Walk:
         if is_standard(use.top) or use.module == OLD_PROTOC.name:
             return None
         is_own = place.package is not None and use.top in place.package.modules
-        if use.kind == "import":
+        if loads and use.kind == "import":
             self._load_with_parents(use.module, use.names)
             if not is_own:
-                self._load_outward_uses(use)
+                self._load_part(use, is_projects=place.package is None)
         if is_own or use.top == "__main__":  # a release agrees with itself
             return None
         return self._look_up(place, use)
@@ -137,13 +173,16 @@ class Walk:
             importer=place.importer,
             provider=provider,
             is_certain=answer.presence == Presence.MISSING and is_plain,
+            refusal=answer.refusal,
         )
 
     def _is_evaluated(self, use: Use) -> bool:
         """Tell whether the conditions of a use are known to hold."""
-        if not all(self._versions.keys() & likely_providers(module) for module in use.only_with):
+        if not all(map(self._has_package_of, use.only_with)):
             return False
         if use.pythons and self._versions.get(PYTHON, "0") not in SpecifierSet(use.pythons):
+            return False
+        if use.backend and [*filter(self._has_package_of, frameworks())] != [use.backend]:
             return False
         if not use.fallback_for:
             return True
@@ -152,6 +191,9 @@ class Walk:
             return self._known_removal(LocatedUse(None, "", first), first) is not None
         return first.top == use.top and self._site.look_up(first).presence <= Presence.DOUBTFUL
 
+    def _has_package_of(self, module: str) -> bool:
+        return not self._versions.keys().isdisjoint(likely_providers(module))
+
     def _site_has_distutils(self) -> bool:
         """From release 60, setuptools puts its own distutils in the place of Python's."""
         setuptools = self._site.packages.get("setuptools")
@@ -159,6 +201,9 @@ class Walk:
 
     def _known_removal(self, place: LocatedUse, use: Use) -> Break | None:
         removal = OLD_PROTOC if use.module == OLD_PROTOC.name else removal_of(use.dotted)
+        if removal is None and use.call:
+            written = (f"{use.dotted}({keyword}=)" for keyword in use.call.keywords)
+            removal = next(filter(None, map(removal_of, written)), None)
         if removal is None:
             return None
         for name in removal.packages:
@@ -196,21 +241,47 @@ class Walk:
             if child and self._follows(child.package.name):
                 self._load(child)
 
-    def _load_outward_uses(self, use: Use) -> None:
+    def _load_part(self, use: Use, *, is_projects: bool) -> None:
         """Of a package that is not followed, check what one part of it asks of other packages.
 
         `import torch` does not load torch.utils.tensorboard, which has needs that torch omits.
+        Of a package that is passed over only for being current, the project's imports count.
         """
         top = self._site.find(use.top)
-        if top is None or is_followed(top.package.name):
+        if top is None or self._follows(top.package.name):
             return
-        name = use.dotted if use.dotted in top.package.modules else use.module
-        path = top.package.modules.get(name)
-        if path and "." in name and name not in self._loaded:
-            self._loaded.add(name)
-            for inner in top.package.summary(path).uses:
+        if is_followed(top.package.name) and not is_projects:
+            return
+        part = top.imported(use.dotted) or top.imported(use.module)
+        if part is None or part == top or part.name in self._parts:
+            return
+        self._parts.add(part.name)
+        modules = [part]
+        is_side_part = is_projects and not self._is_loaded_with(top, part)
+        if is_side_part:
+            self.side_parts.append(part)
+        for module in modules:
+            for inner in module.summary.uses:
                 if inner.kind != "siblings" and inner.top and inner.top not in top.package.modules:
-                    self._queue.append(LocatedUse(top.package, path, inner))
+                    self._queue.append(LocatedUse(top.package, module.path, inner))
+            if not is_side_part:
+                break
+            for child in _imported_by(module):
+                is_inside = child.name.startswith(f"{part.name}.")
+                if is_inside and child not in modules and len(modules) < _MOST_IN_A_PART:
+                    modules.append(child)
+
+    def _is_loaded_with(self, top: Module, part: Module) -> bool:
+        """Tell whether each module on the way to a part is imported by one above it."""
+        loaded = set(_imported_by(top))
+        name = top.name
+        for step in part.name.split(".")[1:]:
+            name += f".{step}"
+            module = top.imported(name)
+            if module is None or module not in loaded:
+                return False
+            loaded.update(_imported_by(module))
+        return True
 
     def _load(self, module: Module) -> None:
         package = module.package
@@ -244,6 +315,17 @@ class Walk:
 def is_patched(name: str, patches: Iterable[str]) -> bool:
     """Tell whether some code supplies a dotted name, or something that holds it."""
     return any(f"{name}.".startswith(f"{patched}.") for patched in patches)
+
+
+def _imported_by(module: Module) -> Iterator[Module]:
+    """Yield the modules of its own package that a module is sure to import, with their parents."""
+    for use in module.summary.uses:
+        if use.kind == "import" and not use.is_optional:
+            name = ".".join([module.resolve(use.module), *use.names])
+            while name:
+                if found := module.imported(name):
+                    yield found
+                name = name.rpartition(".")[0]
 
 
 def _has_inner_copy(package: Code, top: str) -> bool:

@@ -13,7 +13,10 @@ from cudalock.imports.walk import Walk
 
 LIB = {
     "lib/__init__.py": "from .inner import *\nold = 1",
-    "lib/inner.py": "starred = 1",
+    "lib/inner.py": "__all__ = ['starred']\nstarred = unlisted = 1",
+    "lib/aged.py": "_deprecations = {'old': ('old is gone', None), 'aging': ('soon', 1)}\n"
+    "def __getattr__(name):\n if _deprecations.get(name, (0, 0))[1]:\n  return 1\n"
+    " raise AttributeError(name)",
     "lib/busy.py": "class A:\n locals()['a'] = 1",
 }
 
@@ -41,11 +44,18 @@ BROKEN = {
         "lib.gone",
     ),
     "beside a class's locals()": ("from lib.busy import gone", "lib.busy.gone"),
+    "outside a star's list": ("from lib import unlisted", "lib.unlisted"),
+    "a branch that is always taken": (
+        "import typing\nif typing.TYPE_CHECKING:\n pass\nelse:\n import lib.gone",
+        "lib.gone",
+    ),
+    "a withdrawn name": ("from lib.aged import old", "lib.aged.old"),
     "despite a patch inside it": ("import absent\nabsent.flag = 1", "absent"),
 }
 
 WHOLE = {
     "a star": ("from lib import starred", {}),
+    "a deprecated name": ("from lib.aged import aging", {}),
     "a guard": ("try:\n import absent\nexcept ImportError:\n pass", {}),
     "a package that is not there": (f"{GUARD}if is_jax_available():\n from . import part", {}),
     "another Python": ("import sys\nif sys.version_info < (3, 7):\n import lib.gone", {}),

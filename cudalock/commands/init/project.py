@@ -204,6 +204,10 @@ def _found_by_solving(survey: Survey, solution: Solution | None) -> Iterator[Lin
     """Yield the packages that were added for the project's imports, and guesses for those left."""
     if solution is None:
         return
+    for place in solution.unprovided:
+        if place.is_deferred:
+            why = f"{place.line} may import {place.use.top}; it is large, or would move others"
+            yield Line(table.providers(place.use.dotted)[0], why, is_proposal=True)
     unprovided = {place.use.top for place in solution.unprovided}
     for place in survey.imports:
         use = place.use

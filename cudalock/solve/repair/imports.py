@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import chain
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from cudalock.core.lazy import Lazy
-from cudalock.cuda.families import meanings
+from cudalock.core.wording import listing
+from cudalock.cuda.families import is_framework, meanings
 from cudalock.cuda.values import PythonVersion
 from cudalock.diagnosis.commands import render
 from cudalock.diagnosis.imports import NameChange, cause_of_break, edits_for, known_change
@@ -20,7 +23,8 @@ from cudalock.evidence.distribution import Distribution
 from cudalock.imports import table
 from cudalock.imports.archives import WheelCode
 from cudalock.imports.code import Code
-from cudalock.imports.site import Presence, Site
+from cudalock.imports.site import Module, Presence, Site
+from cudalock.imports.uses import Use
 from cudalock.imports.walk import Break, LocatedUse, Walk
 from cudalock.solve.repair.faults import Addition, Constraint, Fault, OlderPython, Project, Repair
 from cudalock.solve.repair.history import History
@@ -30,6 +34,8 @@ from cudalock.solve.wheels.ordering import current_on
 from cudalock.solve.wheels.releases import Release
 
 _MOST_NAMESAKES = 3
+_MOST_LINES = 12
+_MOST_READ_WHOLE = 400  # modules of a package whose functions are read
 _EXTENSION = re.compile(r"(?i)cuda|gpu|ext|cpp|kernel|ops|native|backend|lib|(^|_)c($|_)")
 
 
@@ -67,7 +73,7 @@ class ImportCheck:
         if modules or uses.places:
             self._session.progress("checking imports")
         walk = Walk(self._site, self._versions, follows)
-        breaks = walk.find_breaks(uses.places, modules, uses.patches)
+        breaks = walk.find_breaks([*uses.places, *self._deferred_places()], modules, uses.patches)
         # A command may need an extra, so a package that it misses is no fault.
         old = [code for code in roots if code.name in self._ages.old]
         commands = [name for code in old for name in code.command_modules()]
@@ -76,6 +82,10 @@ class ImportCheck:
             code.name for code in roots if follows(code.name) and _is_unread_wheel(code)
         }
         yield from filter(None, map(self.fault_of, breaks))
+        met = {(found.importer, found.name) for found in breaks}
+        for found in walk.look_up_only(self._steering_places(roots, walk.side_parts)):
+            if found.provider and (found.importer, found.name) not in met:
+                yield from filter(None, [self.fault_of(found)])
         yield from self._of_conditional_names()
         if self._solution.target.gpus:
             yield from self._of_gpu_modules()
@@ -85,18 +95,76 @@ class ImportCheck:
         if found.provider is None:
             return self._of_missing_package(found)
         if found.provider == table.PYTHON:
-            return self._of_python(found)
+            return None if found.is_deferred and found.importer else self._of_python(found)
         change = known_change(found) or self._change(found, found.provider)
+        if found.is_deferred:
+            return self._of_deferred(found, found.provider, change) if change else None
         if change is None and not found.is_certain:
             return None
         bounds: list[Repair] = [Constraint(found.provider, change.specifier)] if change else []
         others = self._other_importer(found, later=not change or change.is_removal)
         return self._fault(found, Lazy(lambda: chain(bounds, others)), change=change)
 
+    def _deferred_places(self) -> Iterator[LocatedUse]:
+        """Yield what the project may evaluate of Python, and of locked or known packages."""
+        for place in self._project.uses.deferred:
+            use = place.use
+            is_locked = not self._versions.keys().isdisjoint(table.likely_providers(use.dotted))
+            is_known = use.kind == "import" and table.providers(use.dotted)
+            if is_locked or is_known or table.is_standard(use.top):
+                yield place
+
+    def _steering_places(
+        self, roots: Sequence[Code], side_parts: Sequence[Module]
+    ) -> Iterator[LocatedUse]:
+        """Yield the uses in packages' functions that their makers cannot have tried.
+
+        These are a requested package's uses of a later series of its dependency, and in a request
+        for old releases, those of a framework's parts that the project imports.
+        """
+        ages = self._ages
+        packages = self._site.packages
+        for code in roots:
+            if not self._follows(code.name) or len(code.modules) > _MOST_READ_WHOLE:
+                continue
+            for name in ages.dependencies(code.name):
+                if name in packages and ages.is_later_series(name, ages.day(code.name)):
+                    for top in packages[name].main_modules():
+                        yield from _located(code, code.uses_of(top))
+        for part in side_parts:
+            if is_framework(part.package.name) and not ages.is_current:
+                uses = part.package.uses_of(below=part.path.removesuffix("__init__.py"))
+                for place in _located(part.package, uses):
+                    if packages.keys() & table.likely_providers(place.use.dotted):
+                        yield place
+
+    def _of_deferred(self, found: Break, provider: str, change: NameChange) -> Fault:
+        """Return a break in code that may never run. A package's is never warned of."""
+        bound = Constraint(provider, change.specifier)
+        fault = self._fault(found, [] if self._breaks_project(bound) else [bound], change=change)
+        return replace(fault, code=None) if found.importer else fault
+
+    def _breaks_project(self, bound: Constraint) -> bool:
+        """Tell whether the last release below a bound lacks what the project finds today."""
+        if bound.is_floor or bound.name not in self._site.packages:
+            return False
+        releases = (release for release in self._final_releases(bound.name) if release.any_wheel)
+        allowed = SpecifierSet(bound.specifier)
+        last = next((release for release in releases if release.version in allowed), None)
+        if last is None or last.any_wheel is None:
+            return False
+        then = Site({bound.name: self._session.code(last.any_wheel)})
+        for place in self._project.uses.third_party:
+            if bound.name in table.likely_providers(place.use.dotted):
+                is_there = self._site.look_up(place.use).presence == Presence.PRESENT
+                if is_there and then.look_up(place.use).presence == Presence.MISSING:
+                    return True
+        return False
+
     def _of_conditional_names(self) -> Iterator[Fault]:
         """Find the project's uses of a name that is defined only beside an absent package."""
         present = {*self._versions, *self._solution.problem.request.excluded}
-        for place in self._project.uses.places:
+        for place in (*self._project.uses.places, *self._project.uses.deferred):
             name = table.defined_only_with(place.use.dotted)
             if name and name not in present and place.use.top in self._solution.choices:
                 present.add(name)
@@ -141,6 +209,8 @@ class ImportCheck:
         change: NameChange | None = None,
     ) -> Fault:
         provider = None
+        if found.provider and found.lines:
+            advice = f"change the code at {listing(found.lines, _MOST_LINES)}"
         if found.provider:
             provider = KnownPackage(found.provider, self._versions[found.provider])
         return Fault(
@@ -169,7 +239,10 @@ class ImportCheck:
         lacking = self._solution.choices[provider].release
         is_module = found.name == found.use.module
         history = History(releases, has_name)
-        return history.change(lacking, day, searches=found.is_certain or is_module)
+        searches = found.is_certain or is_module or bool(found.refusal)
+        if found.is_deferred and found.importer:
+            searches = False
+        return history.change(lacking, day, searches=searches)
 
     def _other_importer(self, found: Break, *, later: bool) -> Iterator[Constraint]:
         """Yield the importer's nearest release without a use, in case the provider cannot move."""
@@ -220,6 +293,8 @@ class ImportCheck:
         waived = {*problem.request.excluded, *problem.rules.trusted}
         if not waived.isdisjoint(table.likely_providers(use.dotted)):
             return None
+        if found.is_deferred:
+            return self._of_deferred_package(found, known[0]) if known else None
         if home:
             advice = f"add it from its makers' repository, {home}"
             return self._fault(found, [], f"{advice}; a package of that name is not theirs")
@@ -232,6 +307,13 @@ class ImportCheck:
             return self._fault(found, [], advice)
         addition = Addition(known[0], tuple(table.needed_beside(known[0])))
         return self._fault(found, [addition], advice)
+
+    def _of_deferred_package(self, found: Break, name: str) -> Fault:
+        """Return the lack of a package that only a function imports, which is never warned of."""
+        additions = []
+        if self._is_for_this_project():
+            additions = [Addition(name, tuple(table.needed_beside(name)))]
+        return replace(self._fault(found, additions), code=None)
 
     def _may_be_made(self, found: Break) -> bool:
         """Tell whether the project may put an unknown module on its path, or a build make it."""
@@ -280,6 +362,10 @@ class ImportCheck:
         if found.importer:
             return self._ages.day(found.importer)
         return self._solution.problem.preferences.as_of or ""
+
+
+def _located(code: Code, uses: Sequence[tuple[str, Use]]) -> Iterator[LocatedUse]:
+    return (LocatedUse(code, path, use, is_deferred=True) for path, use in uses)
 
 
 def _is_unread_wheel(code: Code) -> bool:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from cudalock.core.findings import Finding
-from cudalock.cuda.families import family_of, meanings
+from cudalock.cuda.families import family_of, is_framework, meanings
 from cudalock.imports.project import partly_checked
 from cudalock.imports.table import likely_providers
 from cudalock.imports.walk import LocatedUse
@@ -48,6 +48,7 @@ from cudalock.solve.solution import Solution
 _MOST_PASSES = 12
 _MOST_DATINGS = 4  # each goes one level further down the tree
 _MOST_WARNINGS = 8
+_MOST_ADDED_BYTES = 200 << 20  # for an import that may never run
 
 
 class Check(NamedTuple):
@@ -175,7 +176,7 @@ class _Repairer:
             findings=(*solution.findings, *self._warnings(left), *notes, *gaps),
             reasons=reasons,
             additions=additions,
-            unprovided=tuple(_unprovided(left)),
+            unprovided=tuple(_unprovided(faults)),
             trusted_imports=trusted.intersection(imported),
         )
 
@@ -233,6 +234,22 @@ def _is_locked_so(fault: Fault, repair: Repair, solution: Solution) -> bool:
     return all(map(solution.keeps_pin, names))
 
 
+def _releases(solution: Solution) -> set[tuple[str, str]]:
+    return {(build.name, build.version) for build in solution.builds}
+
+
+def _adds_little(before: Solution, after: Solution) -> bool:
+    """Does a solution keep every release and the Python, and add no framework and nothing large?"""
+    if after.combination.python != before.combination.python:
+        return False
+    if not _releases(before) <= _releases(after):
+        return False
+    added = [choice for name, choice in after.choices.items() if name not in before.choices]
+    if any(is_framework(choice.name) or not choice.file.is_wheel for choice in added):
+        return False
+    return sum(choice.file.size or 0 for choice in added) <= _MOST_ADDED_BYTES
+
+
 def _is_worth_it(fault: Fault, before: Solution, after: Solution) -> bool:
     """Is a repaired solution better than the fault?
 
@@ -245,6 +262,8 @@ def _is_worth_it(fault: Fault, before: Solution, after: Solution) -> bool:
         return True
     if not keeps_declared_bounds(before, after):
         return False
+    if fault.neighbour is None:
+        return _adds_little(before, after)
     others = set(before.requested.values()) - {fault.culprit, fault.neighbour}
     # A framework's companions have to move with it.
     if family_of(str(fault.neighbour)):
