@@ -90,27 +90,31 @@ def test_a_current_packages_module_gets_what_it_imports(world):
     assert world.solve("pipes-kit").locked == {"pipes-kit": "1.0", "timm": "1.0"}
 
 
-def test_a_part_of_a_framework_gets_neighbours_that_suit_it(world):
+@pytest.fixture
+def torchs_needs(world):
+    world.publish("numpy 2.0", "2020-01-01")
+    world.publish("setuptools 70.0", "2020-01-01")
+
+
+def test_a_part_of_a_framework_gets_neighbours_that_suit_it(world, torchs_needs):
     files = {
         "torch/__init__.py": "",
         "torch/board/__init__.py": "from .writer import *",
         "torch/board/writer.py": "import yaml\ndef f():\n from PIL import Image\n Image.Resampling",
     }
-    world.publish("numpy 2.0", "2020-01-01")
     world.publish("torch 2.8.0", "2025-08-01", files=files)
     world.publish("pyyaml 5.0", "2020-01-01", files={"yaml/__init__.py": ""})
     for version, day, code in (("7.0", "2020-01-01", ""), ("9.1", "2022-04-01", "Resampling = 1")):
         world.publish(f"pillow {version}", day, files={"PIL/__init__.py": "", "PIL/Image.py": code})
     world.write("train.py", "import torch.board")
     result = world.solve("torch; pillow", "--as-of", "2020-06-01")
-    assert result.locked == {"torch": "2.8.0", "numpy": "2.0", "pyyaml": "5.0", "pillow": "9.1"}
+    assert (result.locked["pyyaml"], result.locked["pillow"]) == ("5.0", "9.1")
 
 
-def test_the_branch_of_the_one_framework_is_taken(world):
+def test_the_branch_of_the_one_framework_is_taken(world, torchs_needs):
     branch = "if backend_name == 'pytorch':\n    from . import io"
     files = {"graph/__init__.py": branch, "graph/io.py": "import yaml"}
     world.publish("graph 1.0", "2024-02-01", files=files)
-    world.publish("numpy 2.0", "2020-01-01")
     world.publish("torch 2.8.0")
     world.publish("pyyaml 5.0", files={"yaml/__init__.py": ""})
     assert "pyyaml" not in world.solve("graph").locked

@@ -311,7 +311,7 @@ class ImportCheck:
     def _of_deferred_package(self, found: Break, name: str) -> Fault:
         """Return the lack of a package that only a function imports, which is never warned of."""
         additions = []
-        if self._is_for_this_project():
+        if self._is_for_this_project() and name not in table.frameworks():
             additions = [Addition(name, tuple(table.needed_beside(name)))]
         return replace(self._fault(found, additions), code=None)
 
