@@ -42,6 +42,12 @@ def family_of_line(line: InputLine) -> Family | None:
     return family_of(meanings(line.name)[0])
 
 
+def is_framework_line(line: InputLine) -> bool:
+    """Does a line name a framework, which sets the environment's CUDA release?"""
+    family = family_of_line(line)
+    return family is not None and family.role == "framework"
+
+
 def is_gpu_package(line: InputLine) -> bool:
     """Does a table of GPU packages know the package that a line names?"""
     if isinstance(line, CondaSpec):

@@ -21,6 +21,7 @@ from cudalock.solve.input_lines import (
     all_lines,
     broken_lines,
     family_of_line,
+    is_framework_line,
     is_gpu_package,
     public_bounds,
     with_lines,
@@ -200,7 +201,7 @@ def _tightened(
     moved = [line for line, version in broken if version and not _is_library(line)]
     if len(moved) < 2:
         return asked, solution
-    moved.sort(key=_is_framework, reverse=True)
+    moved.sort(key=is_framework_line, reverse=True)
     for line in moved[:_MOST_RESTORED]:
         stricter = replace(freedom, kept=freedom.kept | {line})
         tighter = loosened(problem, stricter).with_pythons(pythons)
@@ -222,7 +223,7 @@ def _nearest_in_conda(session: Session, problem: Problem, solution: Solution) ->
     py-rattler takes the newest, so each series from the wanted one on is tried in turn.
     """
     nearest = problem.preferences.nearest
-    names = sorted(filter(conda_family_of, nearest), key=lambda n: not _is_framework(CondaSpec(n)))
+    names = sorted(filter(conda_family_of, nearest), key=lambda n: not is_framework_line(CondaSpec(n)))
     for name in names[:2]:
         if not (solution.conda and name in solution.conda.records):
             continue
@@ -241,11 +242,6 @@ def _nearest_in_conda(session: Session, problem: Problem, solution: Solution) ->
                 solution = found
                 break
     return solution
-
-
-def _is_framework(line: InputLine) -> bool:
-    family = family_of_line(line)
-    return family is not None and family.role == "framework"
 
 
 def _is_library(line: InputLine) -> bool:

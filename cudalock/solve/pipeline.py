@@ -23,6 +23,7 @@ from cudalock.solve.completion import (
     with_cuda_runtime,
 )
 from cudalock.solve.problem import Problem
+from cudalock.solve.search import is_doubtful, later_majors
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Failure, Result, Solution
 from cudalock.solve.torch_indexes import search_with_variants
@@ -35,7 +36,7 @@ def solve(session: Session, problem: Problem) -> Result:
     solve_completely = partial(_solve_completely, session)
     as_locked = Adjustment("the lock's vendor wheels", partial(with_pinned_vendor_wheels, session))
     found = try_adjustments(solve_completely, prepared, [as_locked])
-    result = found.solution if found else _solve_completely(session, prepared)
+    result = found.solution if found else _solve_on_a_sound_line(session, prepared)
     if isinstance(result, Failure):
         return result
     for compiler in RUN_TIME_COMPILERS:
@@ -44,6 +45,35 @@ def solve(session: Session, problem: Problem) -> Result:
         if found:
             result = replace(found.solution, why_line=result.why_line)
     return replace(result, asked=problem)
+
+
+def _solve_on_a_sound_line(session: Session, problem: Problem) -> Result:
+    """Solve completely. Where old releases end on a CUDA that does not serve, move them all on.
+
+    The search stays on the first Python that solves, and a later CUDA may need a later Python.
+    """
+    result = _solve_completely(session, problem)
+    if isinstance(result, Solution):
+        is_stuck = is_doubtful(result) and not _pins_a_framework(result)
+    else:
+        # The old CUDA libraries that were added for one framework may shut out another.
+        is_stuck = result.problem.request.conda != problem.request.conda
+    majors = later_majors(problem, result) if is_stuck else []
+    if not majors:
+        return result
+
+    def is_better(later: Solution) -> bool:
+        if isinstance(result, Failure):
+            return True
+        return not later.predates_the_gpu and later.compiled <= result.compiled
+
+    move = Adjustment("a later CUDA", partial(Problem.with_rules, oldest_cuda=majors[0]))
+    found = try_adjustments(partial(_solve_completely, session), problem, [move], is_better)
+    return found.solution if found else result
+
+
+def _pins_a_framework(solution: Solution) -> bool:
+    return any(need.is_pin and is_framework(need.name) for need in solution.roots)
 
 
 def _solve_completely(session: Session, problem: Problem) -> Result:

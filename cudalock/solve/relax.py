@@ -8,14 +8,19 @@ from math import inf
 from typing import NamedTuple
 
 from cudalock.core.findings import Finding
-from cudalock.cuda.building import building_table
 from cudalock.cuda.conda import is_old_channel
 from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.request.model import Request
 from cudalock.solve.adjustments import Adjustment, try_adjustments
 from cudalock.solve.explain.refusal import true_cause
 from cudalock.solve.extras import lines_with_blocking_extras, lost_extras, with_fewer_extras
-from cudalock.solve.input_lines import broken_lines, with_lines
+from cudalock.solve.input_lines import (
+    all_lines,
+    broken_lines,
+    is_framework_line,
+    is_gpu_package,
+    with_lines,
+)
 from cudalock.solve.job import Job
 from cudalock.solve.loose_pins import loosen_pins, move_pins_to_wheels
 from cudalock.solve.pipeline import solve
@@ -24,6 +29,7 @@ from cudalock.solve.problem import Problem
 from cudalock.solve.problem_builder import without_old_channels
 from cudalock.solve.repair.faults import Project, Review
 from cudalock.solve.repair.headers import header_faults
+from cudalock.solve.search import later_majors
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Failure, Result, Solution
 from cudalock.solve.targets import allowed_pythons
@@ -62,7 +68,7 @@ def solve_or_relax(
     for on_channels in _by_channels(job, problem):
         outcome = solve_loosely(on_channels)
         if isinstance(outcome.result, Solution):
-            return _with_locked_nvcc(solve_loosely, outcome, project)
+            return _on_a_later_cuda(solve_loosely, outcome, project)
         failures.append(outcome)
     return failures[0]
 
@@ -131,26 +137,45 @@ def _with_fewer_extras(
     return result
 
 
-def _with_locked_nvcc(
+def _on_a_later_cuda(
     solve_loosely: Callable[[Problem], Outcome], first: Outcome, project: Project
 ) -> Outcome:
-    """Move to the nearest later CUDA that has an nvcc to lock, if one is wanted and missing.
+    """Move to the nearest later CUDA that has no drawback, if this one has.
 
     It stays where there is none, or where that CUDA's torch lacks more of the needed headers.
     """
     solution = first.result
     assert isinstance(solution, Solution)
-    if not _lacks_nvcc(solution):
+    drawback = _drawback(first.problem.request, solution)
+    if drawback is None:
         return first
     missing = list(header_faults(Review(first.session, solution, project)))
-    for major in range(solution.combination.line.major + 1, building_table().conda_from + 1):
-        message = f"--relax moves to CUDA {major}, since no nvcc {solution.cuda} can be locked"
+    for major in later_majors(first.problem.with_request(cuda=None), solution):
+        message = f"--relax moves to CUDA {major}, since {drawback}"
         notes = (Finding("relaxed", "note", message), *first.problem.request.notes)
         later = solve_loosely(first.problem.with_rules(oldest_cuda=major).with_request(notes=notes))
-        if isinstance(later.result, Solution) and not _lacks_nvcc(later.result):
+        if isinstance(later.result, Failure):
+            break  # the lines after this one were searched too
+        if not _drawback(first.problem.request, later.result):
             missing_later = list(header_faults(Review(later.session, later.result, project)))
             return first if len(missing_later) > len(missing) else later
     return first
+
+
+def _drawback(request: Request, solution: Solution) -> str | None:
+    """Return why a solution's CUDA is worth leaving, if it is.
+
+    One from before the GPU is left only where no framework could stay as it was pinned anyway.
+    """
+    if _lacks_nvcc(solution):
+        return f"no nvcc {solution.cuda} can be locked"
+    if solution.predates_the_gpu and not solution.problem.preferences.pins:
+        of_gpu = [line for line in all_lines(request) if is_gpu_package(line) and line.is_bounded]
+        pins = list(filter(is_framework_line, of_gpu)) or of_gpu
+        broken = [line for line, _ in broken_lines(request, solution)]
+        if pins and all(line in broken for line in pins):
+            return f"the framework has to move, and CUDA {solution.cuda} is older than the GPU"
+    return None
 
 
 def _by_channels(job: Job, problem: Problem) -> list[Problem]:

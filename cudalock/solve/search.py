@@ -19,7 +19,6 @@ from cudalock.cuda.families import (
     torch_index_leader,
     torch_index_packages,
 )
-from cudalock.cuda.fit import fit
 from cudalock.cuda.libraries import first_wheels
 from cudalock.cuda.lines import CudaLine, cuda_lines
 from cudalock.cuda.toolkits import toolkits
@@ -121,6 +120,12 @@ def lines_for(problem: Problem, supplied: Supplied) -> list[CudaLine]:
     return lines
 
 
+def later_majors(problem: Problem, result: Result) -> list[int]:
+    """Return the CUDA majors after a result's that a problem allows, the nearest first."""
+    majors = {line.major for line in lines_for(problem, Supplied())}
+    return sorted(major for major in majors if major > result.combination.line.major)
+
+
 def _other_pythons(
     session: Session, problem: Problem, combination: Combination, failure: Failure
 ) -> Iterator[Combination]:
@@ -213,7 +218,7 @@ def rank(solution: Solution, rivals: Sequence[Solution] = ()) -> Rank:
     base = Rank(
         upgrade_lag=0,
         moved_pins=_moved_pins(solution) + moved_in_conda,
-        is_doubtful=_is_doubtful(solution),
+        is_doubtful=is_doubtful(solution),
         series_ahead=0,
         requested_lag=0,
         framework_lag=0,
@@ -261,12 +266,12 @@ def other_variants(solution: Solution) -> int:
     return sum(solution.choices[name].version.local != leader.version.local for name in companions)
 
 
-def _is_doubtful(solution: Solution) -> bool:
+def is_doubtful(solution: Solution) -> bool:
+    """Has a preference for old releases, and no lock, led to a CUDA from before the GPU?"""
     problem = solution.problem
-    if problem.preferences.pins or not (problem.request.options.as_of or problem.preferences.days):
-        return False
-    verdicts = (fit(build, solution.target) for build in solution.builds if build.kind == "gpu")
-    return any(finding.code == "newer-chip" for verdict in verdicts for finding in verdict.findings)
+    preferences = problem.preferences
+    prefers_old = problem.request.options.as_of or preferences.days or preferences.nearest
+    return bool(prefers_old) and not preferences.pins and solution.predates_the_gpu
 
 
 def _moved_pins(solution: Solution) -> int:

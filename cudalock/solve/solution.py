@@ -16,6 +16,7 @@ from cudalock.core.findings import Finding
 from cudalock.cuda.conda import abi_flag_of
 from cudalock.cuda.constraints import Demand, cuda_line, toolkit_release
 from cudalock.cuda.evidence import Evidence
+from cudalock.cuda.fit import fit
 from cudalock.cuda.target import Target
 from cudalock.cuda.values import CudaVersion, PythonVersion
 from cudalock.imports.walk import LocatedUse
@@ -197,6 +198,17 @@ class Solution:
         major = next(filter(None, map(cuda_line, ranked)), None)
         only_major = CudaVersion(major) if major else None
         return next(filter(None, map(toolkit_release, ranked)), only_major)
+
+    @property
+    def predates_the_gpu(self) -> bool:
+        """Are its CUDA libraries from before one of the target's GPUs, which is warned of?"""
+        verdicts = (fit(build, self.target) for build in self.builds if build.kind == "gpu")
+        return any(f.code == "newer-chip" for verdict in verdicts for f in verdict.findings)
+
+    @property
+    def compiled(self) -> set[str]:
+        """The source packages whose build needs a compiler."""
+        return {choice.name for choice in self.choices.values() if choice.is_compiled}
 
     def keeps_pin(self, name: str) -> bool:
         """Is a wheel the release that the lock pins, and not one that is being upgraded?"""

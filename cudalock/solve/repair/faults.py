@@ -139,11 +139,7 @@ class Fault:
 
 def compiles_no_more(before: Solution, after: Solution) -> bool:
     """Does a changed solution compile only what the first did? No repair is worth a new build."""
-    return _compiled(after) <= _compiled(before)
-
-
-def _compiled(solution: Solution) -> set[str]:
-    return {choice.name for choice in solution.choices.values() if choice.is_compiled}
+    return after.compiled <= before.compiled
 
 
 def advice_on(session: Session, solution: Solution, fault: Fault) -> tuple[list[str], str]:
