@@ -15,7 +15,7 @@ from cudalock.build.uv_settings import uv_command, uv_environment
 from cudalock.core.findings import Finding, Refused, bad_input
 from cudalock.cuda.building import Recipe, build_switches, recipe_of
 from cudalock.diagnosis.commands import with_nvcc_advice
-from cudalock.files.storage import writable
+from cudalock.files.storage import sha256_of, writable
 from cudalock.index.files import Content, File
 from cudalock.index.git import Repository
 from cudalock.index.http import Http
@@ -38,9 +38,10 @@ from cudalock.install.prefix import Prefix, make_folder, read_json
 from cudalock.install.reuse import replace_path
 from cudalock.install.status import built_against
 from cudalock.install.toolchain import compiler_identity
+from cudalock.install.uv import AS_LISTED, pylock_of
 from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.system import children
-from cudalock.system.files import is_folder, remove
+from cudalock.system.files import is_folder, remove, secret_file
 from cudalock.system.locking import exclusive
 from cudalock.system.process import user_id
 
@@ -72,18 +73,25 @@ class Builder:
         env = self._environment(package)
         log = make_folder(self._lasting.meta / "logs") / f"{package.name}.log"
         remove(log)
-        install = ["pip", "install", "--no-deps", "--reinstall-package", package.name]
+        install = ["pip", "install", "--reinstall-package", package.name]
         if package.editable:
             self._announce(package)
             folder = self._editable_folder(package)
-            self._uv(package, [*install, *self._isolation(package), "-e", "."], folder, env, log)
+            options = ["--no-deps", *self._isolation(package)]
+            self._uv(package, [*install, *options, "-e", "."], folder, env, log)
         else:
             wheel, built_in = self._wheel(package, env, log)
             files = self._files_of(wheel)
             for file in files:
                 file.unlink(missing_ok=True)  # the old generation may share it
-            # uv's cache would keep an unpacked copy, and trust it even after it has lost files.
-            self._uv(package, [*install, "--no-cache", f"./{wheel.name}"], wheel.parent, env, log)
+            with wheel.open("rb") as stream:
+                hashes = {"sha256": sha256_of(stream).hex()}
+            archive = {"path": str(wheel.absolute()), "hashes": hashes}
+            listing = self._prefix.meta / "pylock.toml"
+            with secret_file(listing, pylock_of([{"name": package.name, "archive": archive}])):
+                # uv's cache would keep an unpacked copy, and trust it even after it has lost files.
+                options = [*AS_LISTED, "--no-cache", "-r", listing.name]
+                self._uv(package, [*install, *options], listing.parent, env, log)
             for file in files:
                 replace_path(file, built_in, self._prefix.root)
 

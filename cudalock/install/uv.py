@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from cudalock.system import children
 from cudalock.system.files import secret_file
 from cudalock.system.process import open_terminal
 
+AS_LISTED = ("--no-deps", "--require-hashes", "--preview-features", "pylock")
 _MOST_LINES = 30
 # After the bars comes a list of every URL, or an error, which cudalock words itself.
 _ENDINGS = (b"Prepared ", b"Installed ", b"error:", "\N{MULTIPLICATION SIGN}".encode())
@@ -119,20 +120,14 @@ class Uv:
         """Install exactly these files, each checked against its hash."""
         if not packages:
             return
-        # Given a pylock file, uv resolves nothing, and no character in a path is special.
-        document = {
-            "lock-version": "1.0",
-            "created-by": "cudalock",
-            "packages": [self._entry(package) for package in packages],
-        }
-        checks = ["--no-deps", "--require-hashes", "--preview-features", "pylock"]
+        checks = list(AS_LISTED)
         if self.no_build:
             checks.append("--no-build")
         if self.platform:
             checks += ["--python-platform", self.platform]
         builds = any(package.source != "wheel" for package in packages)
         listing = self.scratch / "pylock.toml"
-        with secret_file(listing, tomli_w.dumps(document).encode()):  # addresses may hold logins
+        with secret_file(listing, pylock_of(map(self._entry, packages))):  # it may hold logins
             # uv splits the value of -r at spaces.
             arguments = ["pip", "install", *checks, *options, "--python", str(python)]
             self._run([*arguments, "-r", listing.name], with_sources=builds)
@@ -170,6 +165,16 @@ class Uv:
             status, output = children.run(command, self.scratch, env)
         if status:
             raise _explain_failure(status, output.decode(errors="replace"))
+
+
+def pylock_of(entries: Iterable[Mapping[str, object]]) -> bytes:
+    """Return a pylock file for uv to install with the options `AS_LISTED`.
+
+    Given one, uv resolves nothing. So it does not parse the packages' requirements, which old ones
+    may have misspelt, and no character in a path is special.
+    """
+    document = {"lock-version": "1.0", "created-by": "cudalock", "packages": list(entries)}
+    return tomli_w.dumps(document).encode()
 
 
 def _explain_failure(status: int, output: str) -> CudalockError:

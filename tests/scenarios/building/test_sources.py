@@ -34,6 +34,12 @@ def test_a_folder_is_built_again_only_when_it_changes(solve, source, machine):
     assert str(machine.folder) not in (machine.folder / "cudalock.lock").read_text()
 
 
+def test_a_built_wheel_installs_although_it_misspells_a_requirement(solve, source, machine):
+    source("tool", static=False, requires=["camera (>=3.) ; extra == 'all'"])
+    assert solve("./tool", "none").locked.keys() == {"tool"}
+    assert value(machine, "tool") == 1
+
+
 def test_a_path_that_a_build_wrote_down_follows_the_environment(solve, source, machine):
     """As an rpath must, both when the package is kept and when it comes from the cache."""
     backend = source("tool") / "backend.py"
