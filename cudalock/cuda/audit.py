@@ -208,6 +208,10 @@ def _unsupplied_libraries(
             and component_of(soname) not in unversioned
             and (build.conda or not (build.cuda and supplier(soname, build.cuda)))
         ]
+        if build.sampled:
+            # A sample shows names and not links. Two majors of one library are tried in turn.
+            supplied = {soname.partition(".so")[0] for soname in set(build.needs) - set(missing)}
+            missing = [soname for soname in missing if soname.partition(".so")[0] not in supplied]
         if missing:
             source = "the lock lacks" if build.conda else "no wheel supplies"
             names = ", ".join(named_for(soname, target) for soname in missing)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from packaging.version import Version
 
@@ -99,6 +101,13 @@ def test_libraries_are_judged_by_their_role():
 
 def test_a_gpu_newer_than_the_tables_is_never_simply_passed():
     assert fit(build("nvidia-cuda-nvrtc", "13.5"), target("sm_130", "700")).status == "unknown"
+
+
+def test_a_second_major_that_a_sample_names_is_not_missing():
+    h100, runtime = target("H100"), build("nvidia-cuda-runtime-cu12")
+    user = build(sass="90", needs=["libcudart.so.12", "libcudart.so.13"])
+    assert [each.finding.code for each in audit([user, runtime], h100)] == ["cuda-lib-missing"]
+    assert audit([replace(user, sampled=True), runtime], h100) == []
 
 
 def test_audit_finds_what_is_missing_or_doubled():
