@@ -100,7 +100,7 @@ class WheelCode(_ArchivedCode):
     def is_for_numpy_1(self) -> bool | None:
         """Was it compiled against NumPy 1? None if its modules are too large to tell."""
         verdicts: dict[str, bool | None] = {"yes": True, "no": False, "too large": None}
-        return verdicts[self._cached("numpy", str, self._scan_for_numpy)]
+        return verdicts[self._cached("numpy-abi", str, self._scan_for_numpy)]
 
     @cached_property
     def _archive(self) -> Archive:
@@ -127,7 +127,8 @@ class WheelCode(_ArchivedCode):
             scanned += member.compress_size
             if scanned > _MOST_SCANNED:
                 return "too large"
-            verdict = is_for_numpy_1(_overlapping(self._archive.chunks(member, 1 << 20)))
+            blocks = _overlapping(self._archive.chunks(member, 1 << 20))
+            verdict = is_for_numpy_1(blocks, self._file.file.uploaded)
             if verdict is not None:
                 return "yes" if verdict else "no"
         return "no"

@@ -48,6 +48,30 @@ def test_a_pinned_utility_holds_back_nothing_that_accepts_it(world, series):
     assert world.solve("base==4.0; tool").locked["tool"] == "2.0"
 
 
+def test_the_series_of_a_calendar_version_is_its_month(world):
+    for version, day in (("2022.6.1", "06-01"), ("2022.6.8", "06-28"), ("2022.12.1", "12-01")):
+        world.publish(f"zoo {version}", f"2022-{day}")
+    world.publish("tuner 2022.6.2", "2022-06-10", requires=["zoo>=2022.6.1"])
+    assert world.solve("tuner==2022.6.2").locked["zoo"] == "2022.6.8"
+
+
+@pytest.mark.parametrize(
+    ("lines", "first_day", "core"),
+    [
+        ("kit==6.4.0", "2022-10-05", "6.4.3"),
+        ("kit==6.4.0; kit-core==6.7.0", "2022-10-05", "6.7.0"),
+        ("kit==6.4.0", "2021-01-01", "6.7.0"),  # the numbers agree by chance
+    ],
+)
+def test_packages_that_are_released_in_step_stay_in_step(world, lines, first_day, core):
+    for version, day in (("6.4.0", "2022-10-01"), ("6.7.0", "2024-04-01")):
+        world.publish(f"kit {version}", day, requires=[f"kit-core>={version}"])
+    for version, day in (("6.4.0", first_day), ("6.4.3", "2023-03-01"), ("6.7.0", "2024-04-02")):
+        world.publish(f"kit-core {version}", day)
+    result = world.solve(lines)
+    assert (result.locked["kit-core"], warnings(result)) == (core, [])
+
+
 def test_as_of_prefers_a_day_and_is_no_rule(world, series):
     world.publish("late 1.0", "2024-01-01")
     result = world.solve("app; late", "--as-of", "2020-07-01")
@@ -166,6 +190,23 @@ def test_a_wheel_gets_the_numpy_that_it_was_built_against(world, mark, numpy):
     world.publish("numpy 2.1.0", "2024-08-01")
     files = {"fast/__init__.py": "", "fast/_core.abi3.so": mark}
     world.publish("fast 1.0", "2024-09-01", files=files, requires=["numpy"], tag=LINUX)
+    assert world.solve("fast").locked["numpy"] == numpy
+
+
+@pytest.mark.parametrize(
+    ("module", "day", "numpy"),
+    [
+        (b"numpy.core.multiarray", "2024-09-01", "1.26.4"),
+        (b"numpy._core numpy.core", "2024-03-07", "1.26.4"),
+        (b"numpy._core numpy.core", "2024-09-01", "2.1.0"),
+    ],
+)
+def test_a_wheel_gets_the_numpy_that_its_pybind11_knew(world, module, day, numpy):
+    world.publish("numpy 1.26.4", "2024-02-01")
+    world.publish("numpy 2.1.0", "2024-08-01")
+    constants = module + b" pybind11 numpy support requires numpy >= 1.7.0"
+    files = {"fast/__init__.py": "", "fast/_core.abi3.so": constants}
+    world.publish("fast 1.0", day, files=files, requires=["numpy"], tag=LINUX)
     assert world.solve("fast").locked["numpy"] == numpy
 
 

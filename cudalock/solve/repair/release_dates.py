@@ -60,11 +60,18 @@ class Ages:
         return newest is not None and newest.version > self.solution.choices[name].release
 
     def is_outrun(self, name: str) -> bool:
-        """Has one of its dependencies begun a new series that its makers cannot have tried?"""
+        """Has one of its dependencies begun a new series that its makers cannot have tried?
+
+        A calendar version begins one every month, so it counts only from the next year on.
+        """
         if (self.days_old(name) or 0) < _WHEN_OUTRUN:
             return False
         day = self.day(name)
-        return any(self.is_later_series(dependency, day) for dependency in self.dependencies(name))
+        return any(
+            self.is_later_series(dependency, day)
+            for dependency in self.dependencies(name)
+            if str(self.solution.choices[dependency].version.major) != day[:4]
+        )
 
     def is_later_series(self, name: str, day: str) -> bool:
         """Is the chosen release of a later series than the one that was current on a day?"""

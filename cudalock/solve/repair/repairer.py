@@ -42,6 +42,7 @@ from cudalock.solve.repair.neighbours import (
     neighbours_note,
 )
 from cudalock.solve.repair.release_dates import Ages
+from cudalock.solve.repair.siblings import sibling_faults
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Solution
 
@@ -67,6 +68,7 @@ def _import_faults(review: Review) -> Iterator[Fault]:
 
 CHECKS = (
     Check(bound_faults),
+    Check(sibling_faults),
     Check(duplicate_module_faults),
     Check(_import_faults, is_costly=True),
     Check(change_faults, is_costly=True),

@@ -17,6 +17,7 @@ from cudalock.solve.tags import marker_holds
 from cudalock.solve.wheels.releases import Release
 
 Series = tuple[int, int, int]
+_YEARS = range(2000, 2100)
 
 
 def in_order(name: str, releases: list[Release], problem: Problem, line: CudaLine) -> list[Release]:
@@ -149,8 +150,8 @@ def _variant_rank(
 
 
 def series_of(version: Version, problem: Problem) -> Series:
-    """The major, and for 0.x the minor. Under --as-of the minor always counts."""
-    by_minor = version.major == 0 or problem.request.options.as_of is not None
+    """The major; and the minor too for 0.x, where the major is a year, and under --as-of."""
+    by_minor = version.major == 0 or version.major in _YEARS or problem.request.options.as_of
     return version.epoch, version.major, version.minor if by_minor else 0
 
 
