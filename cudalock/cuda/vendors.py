@@ -73,6 +73,7 @@ class VendorsTable(Row, frozen=True):
 
     maker: tuple[Vendor, ...]
     nvcc: NvccArchives
+    own_index: dict[str, str]
 
 
 @cache

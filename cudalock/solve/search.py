@@ -148,6 +148,8 @@ def _other_pythons(
 def _gains(before: Candidates, after: Candidates, need: Need) -> bool:
     """Does a release that meets a need have a usable file only on the other Python?"""
     for candidate in after.in_order(need.name, [need]):
+        if before.misfits.presumed(candidate.file):
+            continue
         same_release = before.in_order(need.name, [need], 1 << candidate.position)
         files = [other.file for other in same_release]
         # A folder of wheels lists no Requires-Python; only the metadata has it.

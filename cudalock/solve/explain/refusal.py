@@ -19,6 +19,7 @@ from cudalock.cuda import compat
 from cudalock.cuda.families import TRITON_PORT, meanings
 from cudalock.cuda.fit import USE_WSL, fit
 from cudalock.cuda.target import is_windows
+from cudalock.cuda.vendors import vendors_table
 from cudalock.request.model import CondaSpec, Wanted
 from cudalock.solve.adjustments import Adjustment, try_adjustments
 from cudalock.solve.explain.diagnosis import Diagnosis
@@ -70,6 +71,7 @@ def explain_refusal(
         fixes.append(diagnosis.finding.fix)
     elif fixes == [USE_WSL] and diagnosis.finding.fix not in ("", USE_WSL):
         fixes.insert(0, diagnosis.finding.fix)
+    fixes += _own_indexes(diagnosis)
     if _could_relax(problem) and diagnosis.finding.code not in _BEYOND_RELAXING:
         fixes.append(f"`{problem.command} --relax` looks for the smallest change to the pins")
     names = (*diagnosis.finding.packages, *(line.name for line in diagnosis.culprits))
@@ -101,6 +103,16 @@ def diagnose(session: Session, failure: Failure) -> Diagnosis:
 
         return diagnose_conda(session.conda(failure.problem), failure)
     return diagnose_wheels(session, failure)
+
+
+def _own_indexes(diagnosis: Diagnosis) -> Iterator[str]:
+    """Name the index on which the makers of a blamed package publish other builds of it."""
+    for name in dict.fromkeys(line.name for line in diagnosis.culprits):
+        if address := vendors_table().own_index.get(name):
+            yield (
+                f"the makers of {name} publish newer builds below {address}; "
+                "name the index for your CUDA with --extra-index-url (it was not asked)"
+            )
 
 
 def _could_relax(problem: Problem) -> bool:

@@ -10,7 +10,7 @@ from packaging.specifiers import Specifier
 
 from cudalock.core.lazy import Lazy
 from cudalock.cuda.building import recipe_of
-from cudalock.cuda.families import is_placeholder
+from cudalock.cuda.families import family_of, is_placeholder
 from cudalock.evidence.distribution import Distribution
 from cudalock.imports.table import published_elsewhere
 from cudalock.index.files import File
@@ -22,6 +22,7 @@ from cudalock.solve.wheels import positions
 from cudalock.solve.wheels.misfits import Misfits
 from cudalock.solve.wheels.needs import Needs
 from cudalock.solve.wheels.ordering import in_order
+from cudalock.solve.wheels.purpose import lost_purpose
 from cudalock.solve.wheels.releases import Release, Releases
 
 ANCIENT_YEARS = 4
@@ -54,7 +55,7 @@ class Candidates:
         self.combination = combination
         self.releases = releases
         self.needs = Needs(problem, combination, releases)
-        self.misfits = Misfits(self.needs)
+        self.misfits = Misfits(self.needs, releases)
         self.target = self.needs.target
         self._orders: dict[str, list[int] | None] = {}
         self._admitted: dict[tuple[str, int, bool, bool], _Admitted] = {}
@@ -119,7 +120,7 @@ class Candidates:
                 return f"needs {requirement.name} from a URL, which an index's package may not"
         if lost := self._lost_extra(file):
             return f"has no extra [{lost}]"
-        return None
+        return self._lost_purpose(file)
 
     def other_file(self, misfit: Candidate, needs: Sequence[Need]) -> Candidate | None:
         """Find a file of the same release that fits, such as a pure wheel beside a CUDA one."""
@@ -255,6 +256,23 @@ class Candidates:
         newest = next((release.files[0] for release in releases if release.files), file)
         lost = declared_extras(newest.metadata()) - declared_extras(file.metadata())
         return min((extra for need in asked for extra in need.extras & lost), default=None)
+
+    def _lost_purpose(self, file: Distribution) -> str | None:
+        """Say what a release lacks for the GPU that the one which the user asks for has."""
+        rules = self.problem.rules
+        is_judged = self.target.gpus and rules.strictness and file.name not in rules.trusted
+        if not is_judged or file.name not in self.needs.requested or family_of(file.name):
+            return None
+        asked = [need for need in self.needs.roots if need.name == file.name]
+        allowed = self._allowed(file.name, [*asked, *self.needs.limits_on(file.name)])
+        admitted = self._admit(file.name, asked, allowed).positions
+        releases = self.releases.of(file.name)
+        numbers = self._ordered(file.name, self._pinned(file.name) & allowed or admitted)
+        meant = next((releases[n] for n in numbers if releases[n].yanked is None), None)
+        if meant is None or meant.version <= file.version:
+            return None
+        extras = frozenset(extra for need in asked for extra in need.extras)
+        return lost_purpose(self.needs, self.releases, meant, file, extras)
 
 
 def _weight_for(name: str, values: Iterable[str] | None) -> int:

@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 import re
+from itertools import islice
 
 from packaging.utils import canonicalize_name
 
 from cudalock.core.findings import Finding, errors
 from cudalock.cuda.constraints import toolkit_release
 from cudalock.cuda.evidence import Evidence
-from cudalock.cuda.families import family_of, torch_index_leader
+from cudalock.cuda.families import families_table, family_of, torch_index_leader
 from cudalock.cuda.fit import fit, on_windows
 from cudalock.cuda.lines import line_mismatch
 from cudalock.cuda.target import is_windows
 from cudalock.evidence.distribution import Distribution
 from cudalock.solve.wheels.needs import Needs
+from cudalock.solve.wheels.releases import Releases
+
+_MOST_LARGE_READS = 3
 
 
 class Misfits:
     """Applies the rules of `cudalock.cuda` to the files of one problem in one combination."""
 
-    def __init__(self, needs: Needs) -> None:
+    def __init__(self, needs: Needs, releases: Releases) -> None:
         self.met_other_line = False
         """Whether the choice of line has made any difference."""
         self.met_old_driver = False
         """Whether a newer driver might make any."""
         self._needs = needs
+        self._releases = releases
         self._target = needs.target
         self._rules = needs.problem.rules
         self._major = needs.combination.line.major
@@ -47,6 +52,36 @@ class Misfits:
         """Return the finding for a file that belongs on another CUDA line."""
         return self._other_line(file.evidence_by_name() or self._needs.evidence_of(file))
 
+    def presumed(self, file: Distribution) -> Finding | None:
+        """Return a misfit without reading a file, if the newest few are all too old for the GPU.
+
+        That bounds the work on a package with huge wheels, of which each takes seconds to sample.
+        The few are those that the user's bounds allow, so a pinned release is always read.
+        """
+        name = file.name
+        if not family_of(name) or name in families_table().catalogued:
+            return None
+        asked = [need for need in self._needs.roots if need.name == name]
+        if not asked or self._needs.problem.preferences.kept_pin(name):
+            return None
+        needs = [*asked, *self._needs.limits_on(name)]
+        later = (
+            release.files[0]
+            for release in self._releases.of(name)
+            if release.version > file.version
+            and release.has_wheel
+            and all(need.allows(release.version) for need in needs)
+        )
+        newest = list(islice(later, _MOST_LARGE_READS))
+        if len(newest) < _MOST_LARGE_READS:
+            return None
+        for other in newest:
+            misfit = self.of(other)
+            if not (misfit and misfit.code == "gpu-too-new" and other.evidence().sampled):
+                return None
+        message = f"{file} was not read, since the newest releases are too old for the GPU"
+        return Finding("gpu-too-new", "error", message)
+
     def _other_line(self, build: Evidence) -> Finding | None:
         mismatch = line_mismatch(build, self._major)
         self.met_other_line |= mismatch is not None
@@ -59,6 +94,8 @@ class Misfits:
         # The name of a build such as cupy-cuda13x may rule it out before anything is read.
         named = self._like_later_windows_build(file) or file.evidence_by_name()
         if named and (misfit := self._against(named)):
+            return misfit
+        if misfit := self.presumed(file):
             return misfit
         return self._against(self._needs.evidence_of(file)) or self._missing_gpu_extra(file)
 
