@@ -223,7 +223,9 @@ def _nearest_in_conda(session: Session, problem: Problem, solution: Solution) ->
     py-rattler takes the newest, so each series from the wanted one on is tried in turn.
     """
     nearest = problem.preferences.nearest
-    names = sorted(filter(conda_family_of, nearest), key=lambda n: not is_framework_line(CondaSpec(n)))
+    names = sorted(
+        filter(conda_family_of, nearest), key=lambda n: not is_framework_line(CondaSpec(n))
+    )
     for name in names[:2]:
         if not (solution.conda and name in solution.conda.records):
             continue

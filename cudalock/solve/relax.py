@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from cudalock.core.findings import Finding
 from cudalock.cuda.conda import is_old_channel
+from cudalock.cuda.constraints import cuda_line
 from cudalock.lock.model import LockedPackage, LockedTarget
 from cudalock.request.model import Request
 from cudalock.solve.adjustments import Adjustment, try_adjustments
@@ -169,13 +170,21 @@ def _drawback(request: Request, solution: Solution) -> str | None:
     """
     if _lacks_nvcc(solution):
         return f"no nvcc {solution.cuda} can be locked"
-    if solution.predates_the_gpu and not solution.problem.preferences.pins:
+    if solution.predates_the_gpu and not _keeps_the_locks_cuda(solution):
         of_gpu = [line for line in all_lines(request) if is_gpu_package(line) and line.is_bounded]
         pins = list(filter(is_framework_line, of_gpu)) or of_gpu
         broken = [line for line, _ in broken_lines(request, solution)]
         if pins and all(line in broken for line in pins):
             return f"the framework has to move, and CUDA {solution.cuda} is older than the GPU"
     return None
+
+
+def _keeps_the_locks_cuda(solution: Solution) -> bool:
+    problem = solution.problem
+    if not (problem.previous and (problem.preferences.pins or problem.preferences.conda_pins)):
+        return False
+    majors = {cuda_line(package.evidence) for package in problem.previous.packages}
+    return solution.combination.line.major in majors
 
 
 def _by_channels(job: Job, problem: Problem) -> list[Problem]:
