@@ -43,8 +43,8 @@ def forge(tmp_path_factory):
         pin = [f"cuda-version {release}.*"]
         for name in ("cuda-nvcc-impl", "cuda-profiler-api", "cuda-driver-dev_linux-64"):
             conda_package(folder, f"{name}-{release}.1-0", pin)
-    conda_package(folder, "cudatoolkit-11.2.2-0")
-    conda_package(folder, "cudnn-8.0.5-0", ["cudatoolkit 11.2.*"])
+    conda_package(folder, "cudatoolkit-11.0.3-0")
+    conda_package(folder, "cudnn-8.0.5-0", ["cudatoolkit 11.0.*"])
     for stem in ("gxx_impl_linux-64-12.4-0", "sysroot_linux-64-2.28-0", "ffmpeg-7.1-0"):
         conda_package(folder, stem)
     return folder
