@@ -184,6 +184,14 @@ def test_a_bound_of_what_was_tested_does_not_hold(world, day, extras):
     assert world.solve("det; ops").locked["ops"] == "2.2"
 
 
+def test_a_plugin_that_comes_along_suits_the_package_that_brings_it(world):
+    world.publish("writer 3.5", "2021-01-01", requires=["writer-help"])
+    world.publish("writer 7.0")
+    world.publish("writer-help 1.0.4", "2023-01-01")
+    world.publish("writer-help 1.0.8", "2024-01-01", requires=['writer>=5; extra == "standalone"'])
+    assert world.solve("writer==3.5").locked == {"writer": "3.5", "writer-help": "1.0.4"}
+
+
 @pytest.mark.parametrize(("mark", "numpy"), [(NUMPY_1, "1.26.4"), (b"numpy._core", "2.1.0")])
 def test_a_wheel_gets_the_numpy_that_it_was_built_against(world, mark, numpy):
     world.publish("numpy 1.26.4", "2024-02-01")

@@ -128,7 +128,8 @@ def _of_extras(review: Review, choice: Choice) -> Iterator[Fault]:
         extra = min(_extras_met(best, by_extra)) if best else min(by_extra)
         repairs: list[Repair] = [Constraint(name, str(by_extra[extra]))]
         if best and best > other.version:
-            if choice.name not in ages.requested:
+            is_plugin = choice.name in ages.dependencies(name)
+            if choice.name not in ages.requested and not is_plugin:
                 continue  # a newer release of what merely comes along seldom needs its floor
             if first := _first_to_exclude(ages, choice, other):
                 repairs.append(Constraint(choice.name, f"<{first}"))
