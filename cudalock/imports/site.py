@@ -36,6 +36,8 @@ class Answer(NamedTuple):
     """The package that lacks it; None if none has its top-level module."""
     refusal: str = ""
     """Where the name is there and does not take the call: what the call does, as "with x="."""
+    is_among_stars: bool = False
+    """It is unknown only because its module imports everything from too many others."""
 
 
 class Module(NamedTuple):
@@ -112,9 +114,20 @@ class Site:
                 rest = use.names[number:]
                 if answer.presence == Presence.PRESENT and (rest or use.call):
                     return self._inside(module, name, rest, use.call, answer)
+                if answer.presence == Presence.UNKNOWN:
+                    sources = list(self._star_sources(module, name))
+                    return answer._replace(is_among_stars=len(sources) > _MOST_STARS)
                 return answer
             module = inner
         return Answer(Presence.PRESENT, written, module.package)
+
+    def origin_of(self, use: Use) -> Use | None:
+        """Return the import by which a module gets the first name of a use, if there is one."""
+        module = self.find(use.module)
+        alias = dict(module.summary.aliases).get(use.names[0]) if module and use.names else None
+        if module is None or alias is None or alias.name is None:
+            return None
+        return Use(use.line, module.resolve(alias.module), (alias.name,))
 
     def submodule(self, module: Module, name: str) -> Module | None:
         """One from the same package, so that no other's list is read for a plain name."""

@@ -70,6 +70,8 @@ class Break:
     removal: Removal | None = None
     refusal: str = ""
     """Where the name is there and does not take a call: what the call does, as "with x="."""
+    is_among_stars: bool = False
+    """It may come through `import *`, so it counts only if the module that defined it lacks it."""
     lines: tuple[str, ...] = ()
     """Each `file:line` at which the project has it."""
 
@@ -154,7 +156,7 @@ class Walk:
 
     def _look_up(self, place: LocatedUse, use: Use) -> Break | None:
         answer = self._site.look_up(use)
-        if answer.presence > Presence.DOUBTFUL:
+        if answer.presence > Presence.DOUBTFUL and not answer.is_among_stars:
             return None
         if answer.package is None and (use.is_optional or use.kind == "attribute"):
             return None
@@ -174,6 +176,7 @@ class Walk:
             provider=provider,
             is_certain=answer.presence == Presence.MISSING and is_plain,
             refusal=answer.refusal,
+            is_among_stars=answer.is_among_stars,
         )
 
     def _is_evaluated(self, use: Use) -> bool:

@@ -119,3 +119,26 @@ def test_the_branch_of_the_one_framework_is_taken(world, torchs_needs):
     world.publish("pyyaml 5.0", files={"yaml/__init__.py": ""})
     assert "pyyaml" not in world.solve("graph").locked
     assert "pyyaml" in world.solve("graph; torch", "--upgrade").locked
+
+
+def test_add_checks_what_it_moved_against_a_package_of_many_stars(world):
+    models = {f"zoo/m{number}.py": f"Net{number} = 1" for number in range(70)}
+    stars = "".join(f"from .m{number} import *\n" for number in range(70))
+    early = {"zoo/__init__.py": "from .cache import Cache\nfrom .m69 import Net69"}
+    world.publish("zoo 4.0", "2024-01-01", files={**early, **models, "zoo/cache.py": "Cache = 1"})
+    world.publish("zoo 5.0", files={"zoo/__init__.py": stars, **models, "zoo/cache.py": ""})
+    world.publish("tuner 0.1", "2024-02-01", "from zoo import Cache", requires=["zoo"])
+    world.publish("tuner 0.2", "2024-03-01", "from zoo import Net69", requires=["zoo"])
+    world.publish("tuner 0.3", requires=["zoo"])
+    assert world.solve("tuner").locked == {"tuner": "0.3", "zoo": "5.0"}
+    assert world.machine.run("add", "--json", "tuner<0.3").locked == {"tuner": "0.2", "zoo": "5.0"}
+    assert world.machine.run("add", "--json", "tuner<0.2").locked == {"tuner": "0.1", "zoo": "4.0"}
+    assert world.solve("tuner<0.2", "--upgrade-package", "zoo").locked["zoo"] == "4.0"
+
+
+def test_a_current_add_on_suits_a_framework_that_is_held(world, torchs_needs):
+    for version, days, code in (("2.8.0", 90, ""), ("2.9.0", 30, "Scaling = 1")):
+        world.publish(f"torch {version}", date.today() - timedelta(days=days), code)
+    world.publish("torchkit 0.1", date.today() - timedelta(days=60), "import torch")
+    world.publish("torchkit 0.2", None, "from torch import Scaling")
+    assert world.solve("torch==2.8.0; torchkit").locked["torchkit"] == "0.1"

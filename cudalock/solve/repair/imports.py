@@ -22,6 +22,7 @@ from cudalock.diagnosis.remedies import KnownPackage
 from cudalock.evidence.distribution import Distribution
 from cudalock.imports import table
 from cudalock.imports.archives import WheelCode
+from cudalock.imports.changes.matching import find_matches
 from cudalock.imports.code import Code
 from cudalock.imports.site import Module, Presence, Site
 from cudalock.imports.uses import Use
@@ -81,7 +82,7 @@ class ImportCheck:
         self.unfinished = walk.unfinished | {
             code.name for code in roots if follows(code.name) and _is_unread_wheel(code)
         }
-        yield from filter(None, map(self.fault_of, breaks))
+        yield from filter(None, map(self.fault_of, self._without_known_changes(breaks)))
         met = {(found.importer, found.name) for found in breaks}
         for found in walk.look_up_only(self._steering_places(roots, walk.side_parts)):
             if found.provider and (found.importer, found.name) not in met:
@@ -104,6 +105,24 @@ class ImportCheck:
         bounds: list[Repair] = [Constraint(found.provider, change.specifier)] if change else []
         others = self._other_importer(found, later=not change or change.is_removal)
         return self._fault(found, Lazy(lambda: chain(bounds, others)), change=change)
+
+    def _without_known_changes(self, breaks: Sequence[Break]) -> Sequence[Break]:
+        """Leave out the refused calls for which the table of changes has the exact edit."""
+        if not any(found.refusal for found in breaks):
+            return breaks
+        changes = find_matches(self._project.uses.sources)
+        known = {
+            (name, match.place)
+            for change, matches in changes.items()
+            for name in change.packages
+            for match in matches
+        }
+        return [
+            found
+            for found in breaks
+            if not (found.refusal and found.lines)
+            or not known.issuperset((found.provider, line) for line in found.lines)
+        ]
 
     def _deferred_places(self) -> Iterator[LocatedUse]:
         """Yield what the project may evaluate of Python, and of locked or known packages."""
@@ -199,7 +218,20 @@ class ImportCheck:
         ages = self._ages
         if not table.is_followed(name) or name in self._solution.problem.rules.trusted:
             return False
-        return not (ages.is_current and ages.is_recent(name)) or ages.is_outrun(name)
+        if not (ages.is_current and ages.is_recent(name)):
+            return True
+        return ages.is_outrun(name) or self._is_ahead_of_framework(name)
+
+    def _is_ahead_of_framework(self, name: str) -> bool:
+        """Tell whether an add-on such as torchao is beside an earlier framework than of its day."""
+        ages = self._ages
+        choices = self._solution.choices
+        pinned = {need.name for need in choices[name].needs if need.is_pin}
+        for framework in choices.keys() & set(table.frameworks()) - pinned - {name}:
+            then = current_on(ages.releases(framework), ages.day(name))
+            if framework in name and then and then.version > choices[framework].release:
+                return name in ages.requested
+        return False
 
     def _fault(
         self,
@@ -228,6 +260,10 @@ class ImportCheck:
         def has_name(wheel: Distribution) -> bool:
             self._session.progress(f"looking for {found.use.dotted} in {wheel}")
             site = Site({provider: self._session.code(wheel)})
+            if found.is_among_stars:
+                origin = site.origin_of(found.use)
+                if origin is None or self._site.look_up(origin).presence > Presence.MISSING:
+                    return False
             return site.look_up(found.use).presence == Presence.PRESENT
 
         releases = self._ages.releases(provider)
@@ -236,6 +272,8 @@ class ImportCheck:
         # The project was written for the release that it pins, where --relax has moved that.
         if pin and found.importer is None:
             day = next((release.day for release in releases if release.version <= pin.version), day)
+        if found.is_among_stars and not day:
+            return None  # most such names are there, and each would cost a search
         lacking = self._solution.choices[provider].release
         is_module = found.name == found.use.module
         history = History(releases, has_name)
