@@ -216,7 +216,14 @@ def _for_wheels(spec: CondaSpec, listed: set[str]) -> str | None:
         return ""  # the target decides that
     if spec.name in ("cuda-nvcc", "cuda-compiler"):
         return _nvcc(spec)
+    if is_native_build(spec) and not conda_family_of(spec.name):
+        return ""
     return None if spec.name == "pytorch-cuda" else _for_either(spec, listed)
+
+
+def is_native_build(spec: CondaSpec) -> bool:
+    """Tell whether a line names an exact build with no Python in it, as that of a library."""
+    return bool(spec.build) and not re.search(r"py|\*", spec.build)
 
 
 def _for_either(spec: CondaSpec, listed: set[str]) -> str | None:

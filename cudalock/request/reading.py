@@ -21,6 +21,7 @@ from cudalock.index.files import local_path
 from cudalock.index.sources import Source
 from cudalock.request.conda_specs import (
     as_wheel_entry,
+    is_native_build,
     parse_conda_spec,
     pep_440,
     translate_old_channels,
@@ -207,6 +208,8 @@ class _Lines:
             self.overrides.append(parse_wanted(entry))
         elif entry.role == "excluded":
             self.excluded.add(parse_wanted(entry).name)
+        elif entry.role == "constraint" and entry.syntax == "conda" and not entry.fixed:
+            self._add_exported_version(entry)
         elif match := _COMPILER.fullmatch(entry.text):
             self._add_compiler(match[1], entry)
         elif _COMPAT.fullmatch(entry.text) and entry.role == "wanted":
@@ -239,6 +242,18 @@ class _Lines:
             self.reserved.append(direct)
         else:
             raise bad_input_at(entry.origin, "a path or URL needs a name here", "write NAME @ URL")
+
+    def _add_exported_version(self, entry: Entry) -> None:
+        """Take a conda line of a constraints file as a bound on the wheel of that package."""
+        if self._ecosystem == "conda":
+            raise bad_input_at(entry.origin, "a constraints file cannot hold conda packages")
+        spec = parse_conda_spec(entry)
+        if spec.name == "python" or is_native(spec.name) or is_native_build(spec):
+            return
+        with contextlib.suppress(BadInput):  # no wheel has such a version
+            wanted = parse_wanted(as_wheel_entry(spec, entry))
+            if wanted.name not in CUDA_NAMES:
+                self.constraints.append(wanted)
 
     def _add_compiler(self, bounds: str, entry: Entry) -> None:
         self.nvcc = True

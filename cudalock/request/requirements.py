@@ -191,8 +191,10 @@ def without_frozen_paths(entries: Sequence[Entry]) -> tuple[list[Entry], list[Fi
             notes.append(Finding("input-changed", "note", f"{entry.text} is no package; left out"))
         elif match and not os.path.exists(unquote(match[2])):
             version = _WHEEL_VERSION.search(unquote(match[2]))
-            named.append(f"{match[1]}=={version[1]}" if version else match[1])
-            kept.append(replace(entry, text=named[-1]))
+            text = f"{match[1]}=={version[1]}" if version else match[1]
+            kept.append(replace(entry, text=text))
+            if entry.role != "constraint":
+                named.append(text)
         else:
             kept.append(entry)
     if named:

@@ -27,10 +27,11 @@ def all_lines(request: Request) -> list[InputLine]:
 
 
 def with_lines(problem: Problem, changes: Mapping[InputLine, InputLine]) -> Problem:
-    """Return the problem with some of its requirements and conda specs replaced by others."""
+    """Return the problem with some of its lines replaced by others."""
     request = problem.request
     return problem.with_request(
         wanted=tuple(changes.get(line, line) for line in request.wanted),
+        constraints=tuple(changes.get(line, line) for line in request.constraints),
         conda=tuple(changes.get(line, line) for line in request.conda),
     )
 

@@ -111,9 +111,9 @@ def _move_to_wheel(
 ) -> Iterator[Adjustment[str]]:
     assert solution.asked
     name = choice.name
-    lines = [
-        line for line in solution.asked.request.wanted if line.name == name and line.is_bounded
-    ]
+    request = solution.asked.request
+    named = (line for line in (*request.wanted, *request.constraints) if line.name == name)
+    lines = [line for line in named if line.is_bounded]
     if not lines or choice.origin or solution.keeps_pin(name) or choice.version.is_prerelease:
         return
     releases = session.candidates_of(solution).releases.of(name)

@@ -11,7 +11,8 @@ from cudalock.commands.edit.lines import PROPOSALS
 from cudalock.core.redaction import redact
 from cudalock.request.formats.pyproject import LINES
 
-Role = Literal["stated", "imported", "itself", "setting"]
+Role = Literal["stated", "further", "inferred", "imported", "itself", "setting"]
+"""`further` is a list or package beside the project's first list. `inferred` gives way first."""
 
 _HEADER = "# Written by `cudalock init`. It is yours to edit; then run `cudalock solve`."
 PYPROJECT = "pyproject.toml"

@@ -46,7 +46,7 @@ def mentions(text: str, filename: str) -> Iterator[Mention]:
 
     for number, match in enumerate(_COMMAND.finditer(text)):
         before = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
-        if before.strip() == "#" or _FORBIDS.search(before):
+        if before.strip() == "#" or is_forbidden(before):
             continue
         # A text is no shell script, and its quotation marks need not be closed.
         words = re.sub("#.*", "", match["arguments"]).replace("\\", " ").split()
@@ -65,6 +65,11 @@ def mentions(text: str, filename: str) -> Iterator[Mention]:
     for match in _IN_PROSE.finditer(text):
         if requirement := _requirement(match[1], in_conda=False):
             yield Mention(origin(match), requirement, match[1], -1)
+
+
+def is_forbidden(before: str) -> bool:
+    """Tell whether the words before a command say not to run it."""
+    return _FORBIDS.search(before) is not None
 
 
 def _is_known(word: str) -> bool:

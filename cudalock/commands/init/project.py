@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from cudalock.commands.edit.pyproject import with_table
 from cudalock.commands.edit.transaction import solve_and_save
-from cudalock.commands.init.draft import PYPROJECT, Line, render, render_table
+from cudalock.commands.init.draft import PYPROJECT, Line, Role, render, render_table
+from cudalock.commands.init.freeze import COMPANION
+from cudalock.commands.init.parts import lines_for_parts
 from cudalock.commands.init.survey import Survey, imported_lines
 from cudalock.core.findings import CudalockError, Finding, Refused, Undetermined, bad_input
+from cudalock.core.wording import listing
 from cudalock.imports import table
 from cudalock.lock.conflicts import read_pins
 from cudalock.request.formats.registry import DEFAULT_INPUT, own_input
@@ -29,6 +32,17 @@ _MACHINE = Line("--gpu A100 --driver 535", "to solve for another machine", is_pr
 _ROUNDS = 10_000  # a draft that takes more makes way for the next
 _RELAX = Line("--relax", "some of its versions have to move to run here", "setting")
 _WHEELS = Line("--from wheels", "wheels of its time are easier to come by", "setting")
+_UNSOLVED = "it did not solve"
+# The roles that each further draft does without. A package's own pins cannot be relaxed, and a
+# side script's import may be had nowhere.
+_GIVING_WAY: tuple[tuple[Role, ...], ...] = (
+    (),
+    ("inferred",),
+    ("itself",),
+    ("inferred", "further"),
+    ("inferred", "itself", "imported"),
+    ("inferred", "further", "itself", "imported"),
+)
 # An input has to ask for something before its imports can be looked for.
 _STAND_IN = Line("pip", "nothing else is asked for")
 
@@ -111,11 +125,12 @@ def _draft_and_solve(job: Job) -> Initialised:
         max_rounds=_ROUNDS,
         may_run=may_run,
     )
-    drafts = list(_drafts(survey, lines))
-    failures = []
+    drafts = list(_drafts(survey, lines, may_thin=job.flags.ecosystem != "conda"))
+    failures: list[CudalockError] = []
     for draft in drafts:
         try:
-            return _settle(job, survey, draft)
+            done = _settle(job, survey, draft)
+            return replace(done, findings=[*done.findings, *_left_out(draft, failures)])
         except UnconfirmedHost:
             raise
         except CudalockError as error:
@@ -137,27 +152,43 @@ def _text_for(path: Path, lines: Sequence[Line]) -> str:
     return render_table(lines) if path.name == PYPROJECT else render(lines)
 
 
-def _drafts(survey: Survey, lines: list[Line]) -> Iterator[list[Line]]:
+def _drafts(survey: Survey, lines: list[Line], *, may_thin: bool) -> Iterator[list[Line]]:
     """Yield the inputs to try, the most faithful first."""
     kinds = [lines]
     if survey.is_conda:
         # Old conda environments lean on channels that are frozen or gone.
         kinds.insert(0 if survey.day else 1, [_WHEELS, *lines])
-    yield from kinds
-    # A package's own pins cannot be relaxed, and a side script's import may be had nowhere.
-    for role in ("itself", "imported"):
-        if any(line.role == role and not line.is_proposal for line in lines):
-            kinds = [_without(kind, role) for kind in kinds]
-            yield from kinds
+    if may_thin and survey.freezes:
+        is_old = bool(survey.day)
+        is_whole = all(
+            freeze.is_better_whole(survey.imports, is_old=is_old) for freeze in survey.freezes
+        )
+        kinds.insert(1 if is_whole else 0, survey.thinned(lines))
+    tried = []
+    for roles in _GIVING_WAY:
+        for kind in kinds:
+            draft = _without(kind, roles)
+            if draft not in tried:
+                tried.append(draft)
+                yield draft
 
 
-def _without(lines: list[Line], role: str) -> list[Line]:
-    left_out = [line for line in lines if line.role == role and not line.is_proposal]
-    return [line.proposed("it did not solve") if line in left_out else line for line in lines]
+def _without(lines: list[Line], roles: Collection[Role]) -> list[Line]:
+    left_out = [line for line in lines if line.role in roles and not line.is_proposal]
+    return [line.proposed(_UNSOLVED) if line in left_out else line for line in lines]
+
+
+def _left_out(draft: Sequence[Line], failures: Sequence[CudalockError]) -> Iterator[Finding]:
+    """Warn of the lists and extras that a draft does without because they did not solve."""
+    unsolved = (line for line in draft if line.why.endswith(_UNSOLVED))
+    if texts := [line.text for line in unsolved if line.role in ("further", "inferred")]:
+        cause = failures[0].findings[0]
+        message = f"left out, since the project does not solve with it: {listing(texts, 6)}"
+        yield Finding("part-left-out", "warning", f"{message}\n{cause.message}", cause.fix)
 
 
 def _asks_for_something(lines: Sequence[Line]) -> bool:
-    return any(not line.is_proposal and line.role != "setting" for line in lines)
+    return any(not line.is_proposal and line.role not in ("setting", "inferred") for line in lines)
 
 
 def _settle(job: Job, survey: Survey, lines: list[Line]) -> Initialised:
@@ -165,8 +196,9 @@ def _settle(job: Job, survey: Survey, lines: list[Line]) -> Initialised:
     first = lines
     lines, results = _with_additions(job, survey, lines)
     toolchain = results[0].target.toolchain
-    if lines != first and toolchain and toolchain.nvcc == "host":
-        # A framework that was added has chosen the CUDA, so --relax has not yet looked for an nvcc.
+    # A framework that was added has chosen the CUDA, so --relax has not yet looked for an nvcc.
+    may_lack_nvcc = lines != first and toolchain and toolchain.nvcc == "host"
+    if may_lack_nvcc or any(line.role == "inferred" and line not in first for line in lines):
         lines, results = _with_additions(replace(job, upgrade=True), survey, lines)
     if any(finding.code == "relaxed" for finding in results[0].findings):
         lines.insert(0, _RELAX)
@@ -184,6 +216,14 @@ def _with_additions(job: Job, survey: Survey, lines: list[Line]) -> tuple[list[L
         trial.append(_STAND_IN)
     solution, results = _solved(job, trial)
     found = list(_found_by_solving(survey, solution))
+    found += lines_for_parts(results[0].target, survey.imports)
+    for freeze in survey.freezes:
+        if (
+            solution
+            and freeze.constraints in lines
+            and not any(line.why.endswith(COMPANION) for line in lines)
+        ):
+            found += freeze.companions(solution)
     added = {line.text for line in found}
     kept = (line for line in lines if not (line.is_proposal and line.text in added))
     return [*kept, *found], results

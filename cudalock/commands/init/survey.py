@@ -15,8 +15,12 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from cudalock.commands.init.draft import PYPROJECT, Line
+from cudalock.commands.init.freeze import Freeze, as_freeze
+from cudalock.commands.init.instructions import Step, read_steps
+from cudalock.commands.init.lists import Lists, usual_lists
 from cudalock.commands.init.mentions import Mention, mentions
-from cudalock.core.findings import BadInput, Finding
+from cudalock.commands.init.vendored import imported_packages
+from cudalock.core.findings import Finding
 from cudalock.cuda.conda import pypi_names
 from cudalock.cuda.families import meanings
 from cudalock.files.storage import parse_toml
@@ -27,38 +31,19 @@ from cudalock.imports.tree import Tree
 from cudalock.imports.walk import LocatedUse
 from cudalock.index.metadata import Metadata, parse_declared
 from cudalock.index.source_metadata import listed_requirements, tree_metadata
-from cudalock.request.digest import read_as_written
 from cudalock.request.formats.pyproject import dependency_files
-from cudalock.request.formats.registry import lists_packages
-from cudalock.request.model import Options, Request
+from cudalock.request.model import Direct, Request, Wanted
 
 _RECENT = timedelta(days=365)
 _MOST_ADDRESSES = 4
 _MAIN_FILES = 4
 _RUNS_CODE = "that would run its build code"
-# In order of preference. The first that lists packages is the project's statement.
-_PIP_FILES = (
-    r"requirements\.in",
-    r"requirements\.txt",
-    r"pyproject\.toml",
-    r"requirements?[-_](gpu|cuda\w*|base|main|core|runtime|pip|linux|torch)\.txt|requirement\.txt|reqs\.txt",
-)
-_IN_A_FOLDER = ("runtime", "base", "main", "core", "common", "requirements")
-_CONDA_FILES = (
-    r"(environment|env|conda)\.ya?ml",
-    r"(environment|env|conda)[-_](?!cpu|dev|doc|mac|win)\w+\.ya?ml",
-)
 _TEXTS = (
     r"(readme|install(ation)?|developers|setup|getting[-_]started)(\.md|\.rst|\.txt)?"
     r"|dockerfile([.-](?!cpu)\w+)?"
 )
 # A copied .git folder can name programs for git to run. With these, `git log` runs none.
 _LOG = ["git", "-c", "log.showSignature=false", "-c", "protocol.allow=never", "--no-pager", "log"]
-
-
-class _Statement(NamedTuple):
-    filename: str
-    request: Request
 
 
 class _Package(NamedTuple):
@@ -75,7 +60,7 @@ class Survey:
         self._may_run = may_run
         self._tree = Tree(folder.resolve())
         self._uses = read_project(folder)
-        self._skipped: list[Line] = []
+        self._steps = read_steps(self._tree)
 
     def lines(self) -> list[Line]:
         """Return the lines of a first draft. There are none if the folder holds no project."""
@@ -83,11 +68,27 @@ class Survey:
         mentioned = self._mentioned(has_statement=bool(stated))
         lines = [*stated, *mentioned.values()]
         lines += self._imported(self._stated_names | set(mentioned), has_statement=bool(lines))
-        lines = [*self._itself(), *lines, *self._compiled()]
+        lines = [*self._itself(), *lines, *self._subpackages.values(), *self._compiler()]
         if not (lines or self.has_code):
-            return self._skipped
+            return self._lists.skipped
         settings = [*self._settings(), *self._side_frameworks()]
-        return [*settings, *lines, *self._skipped, *self._addresses()]
+        return [*settings, *lines, *self._lists.skipped, *self._addresses()]
+
+    @cached_property
+    def freezes(self) -> list[Freeze]:
+        """Those of its lists that are exports of a whole environment, if it has code to go by."""
+        found = (
+            as_freeze(statement, self._folder, self._tree.text(statement.filename))
+            for statement in self._lists.statements
+        )
+        return list(filter(None, found)) if self.imports else []
+
+    def thinned(self, lines: list[Line]) -> list[Line]:
+        """Return a draft in which each freeze has made way for what the code needs of it."""
+        for freeze in self.freezes:
+            index = lines.index(freeze.statement.line)
+            lines = [*lines[:index], *freeze.lines(self._tree, self.imports), *lines[index + 1 :]]
+        return lines
 
     @property
     def has_code(self) -> bool:
@@ -139,7 +140,7 @@ class Survey:
             return bool(dependency_files(document)) or self._can_be_locked(".")
         if "dependencies" in project:
             return True
-        return not any(self._lists_packages(name) for name in self._candidates)
+        return not any(usual_lists(self._tree))
 
     def _can_be_locked(self, place: str) -> bool:
         """Tell whether a package states its requirements outright, or its code may be run."""
@@ -147,37 +148,39 @@ class Survey:
 
     def _package_line(self, place: str, why: str) -> Line:
         """Return the line `-e PLACE`, which is a proposal where it cannot be locked."""
-        line = Line(f"-e {shlex.quote(place)}", why, "itself")
+        extras = ",".join(self._extras_of(place))
+        written = f"{place}[{extras}]" if extras else place
+        line = Line(f"-e {shlex.quote(written)}", why, "itself")
         return line if self._can_be_locked(place) else line.proposed(_RUNS_CODE)
+
+    def _step_for(self, place: str) -> Step | None:
+        """Return the step of the README's setup that installs the package in a folder."""
+        steps = (step for step in self._steps if step.kind == "package" and not step.is_optional)
+        return next((step for step in steps if Path(step.path) == Path(place)), None)
+
+    def _extras_of(self, place: str) -> list[str]:
+        step = self._step_for(place)
+        named = map(canonicalize_name, step.extras if step else ())
+        return [extra for extra in named if not table.is_for_developers(extra)]
 
     @property
     def is_conda(self) -> bool:
-        """Whether its list of requirements has conda packages."""
-        return bool(self._statement and self._statement.request.conda)
+        """Whether a list of its requirements has conda packages."""
+        return any(request.conda for request in self._requests)
 
     @cached_property
-    def _candidates(self) -> list[str]:
-        names = [name for pattern in _PIP_FILES for name in self._tree.named_like(pattern)]
-        names += [f"requirements/{stem}.txt" for stem in _IN_A_FOLDER]
-        names += [name for pattern in _CONDA_FILES for name in self._tree.named_like(pattern)]
-        return [*names, *self._tree.named_like(r"pixi\.toml")]
+    def _lists(self) -> Lists:
+        return Lists(self._folder, self._tree, self._steps, self.is_standard_project)
 
-    def _lists_packages(self, name: str) -> bool:
-        return bool(self._tree.text(name)) and lists_packages(self._folder / name)
+    @property
+    def _requests(self) -> list[Request]:
+        return [statement.request for statement in self._lists.statements]
 
     @cached_property
-    def _statement(self) -> _Statement | None:
-        """The file that states its environment, and what that asks for."""
-        for name in [PYPROJECT] if self.is_standard_project else self._candidates:
-            try:
-                if self._lists_packages(name):
-                    request = read_as_written([self._folder / name], Options(), self._folder)
-                    if request.wanted or request.conda:
-                        return _Statement(name, request)
-            except BadInput as error:
-                why = f"it cannot be read: {error.findings[0].headline}"
-                self._skipped.append(Line(f"-r {shlex.quote(name)}", why, is_proposal=True))
-        return None
+    def _listed_places(self) -> set[str]:
+        """The folders that its lists install."""
+        places = (direct.written for request in self._requests for direct in request.direct)
+        return {os.path.normpath(place.partition("[")[0]) for place in places}
 
     @cached_property
     def _package(self) -> _Package | None:
@@ -190,22 +193,36 @@ class Survey:
         return None
 
     @cached_property
-    def _declared(self) -> list[str]:
-        requires = listed_requirements(self._folder) if self._package else []
-        return [str(found) for found in map(parse_declared, requires) if found]
+    def _declared(self) -> list[Line]:
+        """What its packages list outright, where no list or `-e` line brings that."""
+        origins = {}
+        has_list = any(statement.filename.count("/") == 0 for statement in self._lists.statements)
+        if self._package and not (has_list or self.is_standard_project):
+            origins["."] = self._package.filename
+        for folder, line in self._subpackages.items():
+            if line.is_proposal and self._step_for(folder):
+                origins[folder] = f"{folder} requires it"
+        lines = []
+        for folder, why in origins.items():
+            listed = listed_requirements(self._folder / folder)
+            for found in filter(None, map(parse_declared, listed)):
+                lines.append(Line(" ".join(str(found).split()), why))
+        return lines
 
     @cached_property
     def _stated_names(self) -> set[str]:
-        if self._statement is None:
-            declared = filter(None, map(parse_declared, self._declared))
-            return {canonicalize_name(requirement.name) for requirement in declared}
-        request = self._statement.request
-        names = {wanted.name for wanted in request.wanted}
-        names |= {name for spec in request.conda for name in pypi_names(spec.name)}
-        for direct in request.direct:
-            # An address is most likely named like its package.
-            stem = re.split(r"[@#]|\.git\b", direct.written.rpartition("/")[2])[0]
-            names |= {canonicalize_name(stem), *filter(None, [direct.name])}
+        declared = filter(None, (parse_declared(line.text) for line in self._declared))
+        names: set[str] = {canonicalize_name(requirement.name) for requirement in declared}
+        for request in self._requests:
+            names |= {wanted.name for wanted in request.wanted}
+            names |= {name for spec in request.conda for name in pypi_names(spec.name)}
+            for direct in request.direct:
+                # An address is most likely named like its package.
+                stem = re.split(r"[@#]|\.git\b", direct.written.rpartition("/")[2])[0]
+                names |= {canonicalize_name(stem), *filter(None, [direct.name])}
+        for folder, line in self._subpackages.items():
+            if not line.is_proposal:
+                names.add(canonicalize_name(tree_metadata(self._folder / folder).name))
         return names | {meant for name in names for meant in meanings(name)}
 
     @cached_property
@@ -218,7 +235,7 @@ class Survey:
     def _settings(self) -> Iterator[Line]:
         if self.day:
             yield Line(f"--as-of {self.day}", "git: the last change to its code", "setting")
-        if self.is_standard_project or (self._statement and self._statement.request.options.python):
+        if self.is_standard_project or any(request.options.python for request in self._requests):
             return
         if self._package:
             python = parse_declared(
@@ -242,7 +259,7 @@ class Survey:
             if place.use.top in table.frameworks():
                 files.setdefault(place.use.top, set()).add(place.path)
         main = max(files, key=lambda name: len(files[name]), default="")
-        stated = self._statement.request.wanted if self._statement else ()
+        stated = (line for request in self._requests for line in request.wanted if not line.part)
         for wanted in stated:
             is_pinned = any(clause.operator == "==" for clause in wanted.requirement.specifier)
             if (
@@ -255,11 +272,8 @@ class Survey:
                 yield Line(f"--trust {wanted.name}", why, "setting")
 
     def _stated(self) -> Iterator[Line]:
-        if self._statement:
-            yield Line(f"-r {shlex.quote(self._statement.filename)}", "the project's own list")
-        elif self._package and not self.is_standard_project:
-            for text in self._declared:
-                yield Line(" ".join(text.split()), self._package.filename)
+        yield from (statement.line for statement in self._lists.statements)
+        yield from self._declared
 
     def _mentioned(self, *, has_statement: bool) -> dict[str, Line]:
         """Return what texts name and the code imports. With no list, their first command too."""
@@ -297,14 +311,15 @@ class Survey:
 
     def _itself(self) -> Iterator[Line]:
         """The line `-e .`. One that would run a setup.py is a proposal, unless it is needed."""
-        is_listed = self._statement and any(
-            direct.written.partition("[")[0] in (".", "./")
-            for direct in self._statement.request.direct
-        )
+        step = self._step_for(".")
         if self.is_standard_project:
             yield Line("-e .", "the package itself, editable, with its groups and extras", "itself")
+            parts = [part for request in self._requests for part in request.parts]
+            for extra in self._extras_of("."):
+                if step and f"extra:{extra}" in parts:
+                    yield Line(f"--extra {extra}", step.origin, "inferred")
             return
-        if self._package is None or is_listed:
+        if self._package is None or "." in self._listed_places:
             return
         filename, metadata = self._package
         line = Line("-e .", f"{filename}: the project itself", "itself")
@@ -315,6 +330,8 @@ class Survey:
             yield self._package_line(".", f"{filename} writes the module {generated}")
         elif metadata.language == "cuda":
             yield self._package_line(".", f"{filename} compiles the project's CUDA code")
+        elif step:
+            yield self._package_line(".", f"{step.origin} installs the project itself")
         elif metadata.language != "python":
             yield line.proposed("it would be compiled")
         elif metadata.certain and filename != "setup.cfg":
@@ -322,20 +339,50 @@ class Survey:
         else:
             yield line.proposed(_RUNS_CODE)
 
-    def _compiled(self) -> Iterator[Line]:
-        """Its extensions in other folders, and a compiler for what it compiles at run time."""
-        places = self._statement.request.direct if self._statement else ()
-        listed = {os.path.normpath(direct.written) for direct in places}
+    @cached_property
+    def _subpackages(self) -> dict[str, Line]:
+        """The line for each package in a subfolder that the README or the code calls for."""
+        needed = {}
+        unneeded = {}
+        for step in self._steps:
+            if step.kind == "package" and step.path != "." and not step.is_optional:
+                needed[step.path] = step.origin
+        names = self._uses.imported_names
+        imported = dict(imported_packages(self._tree, names))
         for folder, modules in own_extensions(self._tree):
-            if folder in listed:
-                continue
-            place = f"./{folder}"
             why = f"{folder}/setup.py compiles CUDA code"
-            if modules.isdisjoint(self._uses.imported_names):
-                line = Line(f"-e {shlex.quote(place)}", why, "itself")
-                yield line.proposed("the code starts without it")
+            if folder in imported or not modules.isdisjoint(names):
+                needed.setdefault(folder, why)
             else:
-                yield self._package_line(place, why)
+                unneeded[folder] = f"{why}; the code starts without it"
+        if not self._uses.edits_path:
+            for folder, module in imported.items():
+                if not self._is_listed(module):
+                    needed.setdefault(folder, f"the code imports {module}, which lies there")
+        for step in self._steps:
+            if step.kind == "package" and step.path != ".":
+                unneeded.setdefault(step.path, f"{step.origin}; not part of the main setup")
+        lines = {}
+        for folder in dict.fromkeys([*needed, *unneeded]):
+            if folder in self._listed_places:
+                continue
+            if folder in needed:
+                lines[folder] = self._package_line(f"./{folder}", needed[folder])
+            else:
+                lines[folder] = Line(
+                    f"-e {shlex.quote(f'./{folder}')}", unneeded[folder], "itself", True
+                )
+        return lines
+
+    def _is_listed(self, module: str) -> bool:
+        """Does one of its lists name a package that has this module?"""
+        names = table.likely_providers(module)
+        lines: list[Wanted | Direct] = []
+        for request in self._requests:
+            lines += [*request.wanted, *request.direct]
+        return any(line.name in names for line in lines)
+
+    def _compiler(self) -> Iterator[Line]:
         if found := next(run_time_compiles(self._tree), None):
             why = f"{found.path}:{found.line} compiles CUDA code at run time"
             yield Line("nvcc", why, "setting")

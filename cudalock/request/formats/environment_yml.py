@@ -49,7 +49,7 @@ class _Document:
             if key == "dependencies":
                 for item in self._items(value, key):
                     yield from self._dependency(item)
-            elif key == "channels":
+            elif key == "channels" and self._outer.role != "constraint":
                 for item in self._items(value, key):
                     self._channel(item)
             elif key == "name" and isinstance(value, yaml.ScalarNode):
@@ -101,6 +101,8 @@ class _Document:
             problem = "the next line is indented, or lacks its `- `"
             raise self._error(item, problem, "for a list of wheels, write `- pip:`")
         entry = Entry(text=text, origin=self._origin(item), folder=self._path.parent)
+        if self._outer.role == "constraint":
+            entry = replace(entry, role="constraint")
         entry = replace(entry, syntax="conda", platforms=platforms or self._selector(item))
         self._gathered.count(entry.origin)
         if text:
