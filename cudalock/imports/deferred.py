@@ -28,6 +28,7 @@ _GUARD = re.compile(
     r"|TYPE_CHECKING|\b_*(?i:has|have|is_(?:torch|tf|py|win|mac|old|new))_?\w*|\b_*[A-Z][A-Z_]*[0-9]\w*"
     r"|(?i:torch|tf|py|np|numpy)_?[0-9]|^(False|0)$"
 )
+_PROBE = re.compile(r"(?i)version|hasattr|find_spec|signature|(?<!\.is_)available")
 _CATCHES = re.compile(r"\b(Base)?Exception\b|(Import|ModuleNotFound|Attribute|Type)Error")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _PLACEHOLDER = re.compile(r"%s|\{\w*\}")
@@ -49,14 +50,15 @@ def find_deferred_uses(source: str) -> list[OwnedUse]:
     if tree is None:
         return []
     try:
-        return list(dict.fromkeys(_Finder(tree).in_module()))
+        return list(dict.fromkeys(_Finder(tree, source).in_module()))
     except RecursionError:
         return []
 
 
 class _Finder:
-    def __init__(self, tree: ast.Module) -> None:
+    def __init__(self, tree: ast.Module, source: str) -> None:
         self._tree = tree
+        self._lines = source.split("\n")
         self._flags: set[str] = set()
         """The names whose value tells how a guard came out."""
         self._values: dict[str, ast.expr] = {}
@@ -142,7 +144,8 @@ class _Finder:
             case ast.Assign([ast.Name(name)], value):
                 self._values[name] = value
                 is_test = isinstance(value, ast.Compare | ast.BoolOp | ast.Call | ast.UnaryOp)
-                if is_test and re.search(r"(?i)version|hasattr|find_spec", ast.unparse(value)):
+                text = " ".join(self._lines[value.lineno - 1 : value.end_lineno])
+                if is_test and _PROBE.search(text):
                     self._flags.add(name)
         parts: list[Sequence[ast.AST]] = []
         for _, field in ast.iter_fields(node):

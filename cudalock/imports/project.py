@@ -27,6 +27,8 @@ _CHOICE = re.compile(
     r"""environ(?:\[|\.setdefault\()['"](\w+(?:BACKEND|_GL|PLATFORMS?|IMPLEMENTATION|_KERAS))['"]"""
     r"""(?:\] *=|,) *['"](\w+)['"]"""
 )
+_ATTRIBUTE = re.compile(r"(?<![\w.])(\w+)\.(\w+)((?:\.\w+)*)( *=(?!=))?")
+_SETATTR = re.compile(r"""\bsetattr\((\w+)((?:\.\w+)*), *(?:['"](\w+)['"],)?""")
 _MOST_NAMED = 6
 _MOST_DEFERRED = 400  # files that only functions, computed names and side scripts lead to
 
@@ -246,15 +248,15 @@ class _Reader:
     def _note_attributes(self, summary: Summary, text: str) -> None:
         """Record what the code reads from imported modules and sets in them, in functions too."""
         self._patches += summary.patches
-        for name, alias in summary.aliases:
-            module = ".".join(filter(None, alias))
-            for attribute, sets in re.findall(rf"(?<![\w.]){name}\.(\w+)( *=(?!=))?", text):
-                if sets:
-                    self._patches.append(f"{module}.{attribute}")
-                else:
-                    self._attributes.setdefault(module, set()).add(attribute)
-            if re.search(rf"""\bsetattr\({name}, *[^'" ]""", text):
-                self._patches.append(module)
+        modules = {name: ".".join(filter(None, alias)) for name, alias in summary.aliases}
+        for name, attribute, inner, sets in _ATTRIBUTE.findall(text):
+            if name in modules and sets:
+                self._patches.append(f"{modules[name]}.{attribute}{inner}")
+            elif name in modules:
+                self._attributes.setdefault(modules[name], set()).add(attribute)
+        for name, inner, attribute in _SETATTR.findall(text):
+            if name in modules:
+                self._patches.append(f"{modules[name]}{inner}.{attribute}".rstrip("."))
 
     def _add(self, path: str, folders: tuple[str, ...]) -> None:
         if path in self._seen:

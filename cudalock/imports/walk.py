@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from cudalock.imports.table import (
     is_followed,
     is_standard,
     likely_providers,
+    providers,
     removal_of,
 )
 from cudalock.imports.uses import Use
@@ -28,6 +30,7 @@ from cudalock.imports.uses import Use
 _MOST_MODULES = 900
 _MOST_IN_A_PACKAGE = 250
 _MOST_IN_A_PART = 16
+_BUNDLE = re.compile(r"vendor|third|extern|bundle|deps")
 
 
 @dataclass(frozen=True, slots=True)
@@ -332,8 +335,17 @@ def _imported_by(module: Module) -> Iterator[Module]:
 
 
 def _has_inner_copy(package: Code, top: str) -> bool:
-    """Does it bundle a module of this name? It then puts that folder on sys.path itself."""
-    return any(path.endswith(f"/{top}.py") or f"/{top}/" in path for path in package.paths)
+    """Does it bundle a module of this name? It then puts that folder on sys.path itself.
+
+    An ordinary submodule with a known package's name, as torch.utils.tensorboard, only wraps that.
+    """
+    for path in package.paths:
+        folder, found, _ = f"{path.removesuffix('.py')}/".partition(f"/{top}/")
+        if found:
+            is_ordinary = f"{folder}/__init__.py" in package.paths and not _BUNDLE.search(folder)
+            if not (is_ordinary and providers(top)):
+                return True
+    return False
 
 
 def _is_pure(package: Code | None) -> bool:

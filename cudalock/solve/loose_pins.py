@@ -112,9 +112,10 @@ def _move_to_wheel(
     assert solution.asked
     name = choice.name
     request = solution.asked.request
-    named = (line for line in (*request.wanted, *request.constraints) if line.name == name)
-    lines = [line for line in named if line.is_bounded]
-    if not lines or choice.origin or solution.keeps_pin(name) or choice.version.is_prerelease:
+    lines = [line for line in (*request.wanted, *request.constraints) if line.name == name]
+    was_loosened = bool(lines) and name in solution.asked.preferences.nearest
+    is_pinned = was_loosened or any(line.is_bounded for line in lines)
+    if not is_pinned or choice.origin or solution.keeps_pin(name) or choice.version.is_prerelease:
         return
     releases = session.candidates_of(solution).releases.of(name)
     is_plain_source = not choice.file.is_wheel and choice.metadata.language != "compiled"
@@ -124,10 +125,14 @@ def _move_to_wheel(
     later = (release for release in reversed(releases) if release.version >= choice.version)
     whole = next((r for r in later if r.has_whole_wheel and not r.version.is_prerelease), None)
     if whole and whole.version != choice.version:
-        moved: dict[InputLine, InputLine] = {
-            line: line.with_bounds(f"=={whole.version}") for line in lines
-        }
-        yield Adjustment(f"{name} {whole.version} has a wheel", partial(with_lines, changes=moved))
+        move = partial(_from_release_on, lines=lines, version=whole.version)
+        yield Adjustment(f"{name} {whole.version} has a wheel", move)
+
+
+def _from_release_on(problem: Problem, lines: list[Wanted], version: Version) -> Problem:
+    """Prefer one release for some lines. A later one is allowed, in case a repair needs it."""
+    problem = _preferring_bounds(problem, lines[0].with_bounds(f"=={version}"), Freedom())
+    return with_lines(problem, {line: line.with_bounds(f">={version}") for line in lines})
 
 
 def loosened(problem: Problem, freedom: Freedom) -> Problem:

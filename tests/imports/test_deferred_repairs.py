@@ -4,6 +4,8 @@ from datetime import date, timedelta
 
 import pytest
 
+from support.wheels import LINUX
+
 
 def warnings(result):
     return [found for found in result.json["findings"] if found["severity"] == "warning"]
@@ -99,14 +101,14 @@ def torchs_needs(world):
 def test_a_part_of_a_framework_gets_neighbours_that_suit_it(world, torchs_needs):
     files = {
         "torch/__init__.py": "",
-        "torch/board/__init__.py": "from .writer import *",
-        "torch/board/writer.py": "import yaml\ndef f():\n from PIL import Image\n Image.Resampling",
+        "torch/yaml/__init__.py": "from .writer import *",
+        "torch/yaml/writer.py": "import yaml\ndef f():\n from PIL import Image\n Image.Resampling",
     }
     world.publish("torch 2.8.0", "2025-08-01", files=files)
     world.publish("pyyaml 5.0", "2020-01-01", files={"yaml/__init__.py": ""})
     for version, day, code in (("7.0", "2020-01-01", ""), ("9.1", "2022-04-01", "Resampling = 1")):
         world.publish(f"pillow {version}", day, files={"PIL/__init__.py": "", "PIL/Image.py": code})
-    world.write("train.py", "import torch.board")
+    world.write("train.py", "import torch.yaml")
     result = world.solve("torch; pillow", "--as-of", "2020-06-01")
     assert (result.locked["pyyaml"], result.locked["pillow"]) == ("5.0", "9.1")
 
@@ -142,3 +144,14 @@ def test_a_current_add_on_suits_a_framework_that_is_held(world, torchs_needs):
     world.publish("torchkit 0.1", date.today() - timedelta(days=60), "import torch")
     world.publish("torchkit 0.2", None, "from torch import Scaling")
     assert world.solve("torch==2.8.0; torchkit").locked["torchkit"] == "0.1"
+
+
+def test_a_pin_that_relax_has_moved_goes_on_to_the_release_that_the_code_needs(world):
+    for tag in ("any", "win_amd64", "macosx_10_9_x86_64"):
+        world.publish("sound 0.10", "2020-01-01", tag=f"py3-none-{tag}")
+    world.publish("sound 0.12", "2023-01-01", tag=LINUX)
+    for version in ("0.13", "0.14"):
+        world.publish(f"sound {version}", "2024-01-01", "def read(): pass", tag=LINUX)
+    world.write("train.py", "from sound import read")
+    result = world.solve("sound==0.10; --relax", "--as-of", "2020-06-01")
+    assert (result.locked, warnings(result)) == ({"sound": "0.13"}, [])

@@ -136,18 +136,21 @@ class ImportCheck:
     def _steering_places(
         self, roots: Sequence[Code], side_parts: Sequence[Module]
     ) -> Iterator[LocatedUse]:
-        """Yield the uses in packages' functions that their makers cannot have tried.
+        """Yield the uses in packages' functions that neither makers nor project have tried.
 
         These are a requested package's uses of a later series of its dependency, and in a request
         for old releases, those of a framework's parts that the project imports.
         """
         ages = self._ages
         packages = self._site.packages
+        as_of = self._solution.problem.preferences.as_of or ""
         for code in roots:
             if not self._follows(code.name) or len(code.modules) > _MOST_READ_WHOLE:
                 continue
+            day = ages.day(code.name)
             for name in ages.dependencies(code.name):
-                if name in packages and ages.is_later_series(name, ages.day(code.name)):
+                is_untried = ages.day(name) > as_of and ages.is_later_series(name, day)
+                if name in packages and is_untried:
                     for top in packages[name].main_modules():
                         yield from _located(code, code.uses_of(top))
         for part in side_parts:
