@@ -155,3 +155,11 @@ def test_a_pin_that_relax_has_moved_goes_on_to_the_release_that_the_code_needs(w
     world.write("train.py", "from sound import read")
     result = world.solve("sound==0.10; --relax", "--as-of", "2020-06-01")
     assert (result.locked, warnings(result)) == ({"sound": "0.13"}, [])
+
+
+def test_a_functions_import_brings_no_second_copy_of_a_module(world):
+    for name in ("opencv-python", "opencv-python-headless"):
+        world.publish(f"{name} 4.5", files={"cv2/__init__.py": f"# {name}"})
+    world.publish("albumentations 1.0", requires=["opencv-python-headless"])
+    world.write("train.py", "import cv2\ndef f():\n    import albumentations\n")
+    assert world.solve("opencv-python").locked == {"opencv-python": "4.5"}

@@ -246,7 +246,7 @@ def _found_by_solving(survey: Survey, solution: Solution | None) -> Iterator[Lin
         return
     for place in solution.unprovided:
         if place.is_deferred:
-            why = f"{place.line} may import {place.use.top}; it is large, or would move others"
+            why = f"{place.line} may import {place.use.top}; it is large, or disturbs the rest"
             yield Line(table.providers(place.use.dotted)[0], why, is_proposal=True)
     unprovided = {place.use.top for place in solution.unprovided}
     for place in survey.imports:

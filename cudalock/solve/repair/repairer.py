@@ -13,7 +13,7 @@ from typing import NamedTuple
 from cudalock.core.findings import Finding
 from cudalock.cuda.families import family_of, is_framework, meanings
 from cudalock.imports.project import partly_checked
-from cudalock.imports.table import likely_providers
+from cudalock.imports.table import likely_providers, modules_with_several_providers
 from cudalock.imports.walk import LocatedUse
 from cudalock.solve.adjustments import Adjustment, try_adjustments
 from cudalock.solve.pipeline import solve
@@ -241,7 +241,11 @@ def _releases(solution: Solution) -> set[tuple[str, str]]:
 
 
 def _adds_little(before: Solution, after: Solution) -> bool:
-    """Does a solution keep every release and the Python, and add no framework and nothing large?"""
+    """Tell whether added packages cost nothing else.
+
+    Every release and the Python stay, and they bring no framework, no build, nothing large, and no
+    second copy of a module.
+    """
     if after.combination.python != before.combination.python:
         return False
     if not _releases(before) <= _releases(after):
@@ -249,6 +253,10 @@ def _adds_little(before: Solution, after: Solution) -> bool:
     added = [choice for name, choice in after.choices.items() if name not in before.choices]
     if any(is_framework(choice.name) or not choice.file.is_wheel for choice in added):
         return False
+    for rivals in modules_with_several_providers().values():
+        locked = after.choices.keys() & rivals
+        if len(locked) > 1 and any(choice.name in locked for choice in added):
+            return False
     return sum(choice.file.size or 0 for choice in added) <= _MOST_ADDED_BYTES
 
 
