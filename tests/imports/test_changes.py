@@ -143,8 +143,12 @@ def test_an_edit_names_the_module_that_it_needs():
     assert match.edit.imports == ("torch",)
 
 
-def test_no_edit_loses_an_argument():
-    (match,) = matches("import torch\ntorch.symeig(a, upper=False)")
+@pytest.mark.parametrize(
+    "source",
+    ["import torch\ntorch.symeig(a, upper=False)", "import gym\nseed = gym.make(a).seed\nseed(1)"],
+)
+def test_there_is_no_edit_where_a_part_would_be_lost_or_made_up(source):
+    (match,) = matches(source)
     assert match.edit is None
 
 
@@ -194,9 +198,10 @@ def test_explain_writes_out_the_edit_for_the_tracebacks_line():
     ]
 
 
-def test_explain_says_the_edit_in_words_for_half_a_statement():
-    finding = explained("x = f(batches.next(),", NO_NEXT)[0]
-    assert finding.fix.startswith("in that code, write next(iterator) for iterator.next()")
+@pytest.mark.parametrize("code", ["x = f(batches.next(),", "f(batches.next(), tape.next())"])
+def test_explain_says_the_edit_in_words_where_the_call_is_not_sure(code):
+    finding = explained(code, NO_NEXT)[0]
+    assert finding.fix.startswith("in /home/me/main.py:7, write next(iterator) for iterator.next()")
 
 
 def test_explain_moves_releases_before_it_edits_a_package():

@@ -80,6 +80,8 @@ class Editor:
         }
         if not _is_covered(arguments, callee, rewrite, fields):
             return None
+        if "owner" in fields and not isinstance(call.func, ast.Attribute):
+            return None
         imports = []
         words = {}
         for module in sorted(fields - {"call", "arguments", "owner", *callee.parameters}):
