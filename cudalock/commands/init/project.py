@@ -198,15 +198,20 @@ def _settle(job: Job, survey: Survey, lines: list[Line]) -> Initialised:
     toolchain = results[0].target.toolchain
     # A framework that was added has chosen the CUDA, so --relax has not yet looked for an nvcc.
     may_lack_nvcc = lines != first and toolchain and toolchain.nvcc == "host"
-    if may_lack_nvcc or any(line.role == "inferred" and line not in first for line in lines):
+    has_new_pins = any(line.why.endswith(COMPANION) for line in lines)
+    if may_lack_nvcc or (has_new_pins and not _is_relaxed(results)):
         lines, results = _with_additions(replace(job, upgrade=True), survey, lines)
-    if any(finding.code == "relaxed" for finding in results[0].findings):
+    if _is_relaxed(results):
         lines.insert(0, _RELAX)
     if not _asks_for_something(lines):
         lines.append(_STAND_IN)
     _, results = _solved(replace(job, adds_namesakes=False), lines)
     path = job.inputs[0]
     return Initialised(path, results, _text_for(path, lines), survey.gaps)
+
+
+def _is_relaxed(results: Sequence[Solved]) -> bool:
+    return any(finding.code == "relaxed" for finding in results[0].findings)
 
 
 def _with_additions(job: Job, survey: Survey, lines: list[Line]) -> tuple[list[Line], list[Solved]]:
