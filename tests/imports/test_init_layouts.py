@@ -109,6 +109,14 @@ def test_a_package_in_a_subfolder_is_installed_with_its_extras(world):
     assert world.init().locked == {"core": "1", "numpy": "1.0", "tqdm": "1.0"}
 
 
+def test_a_package_whose_pins_do_not_solve_leaves_them_to_be_relaxed(world):
+    world.write("README.md", "pip install -e core")
+    world.write("core/pyproject.toml", package("core", "numpy==1.5", "tqdm==1.0"))
+    result = world.init()
+    assert result.locked == {"numpy": "1.9", "tqdm": "1.0"}
+    assert "-e ./core" in result.finding("part-left-out")["message"]
+
+
 def test_a_readmes_word_runs_no_build_code(world):
     world.write("README.md", "cd core && pip install -e .")
     script = "open(__file__ + '.ran', 'w')\nsetup(name=name(), install_requires=['numpy==1.0'])"

@@ -167,21 +167,27 @@ def _drafts(survey: Survey, lines: list[Line], *, may_thin: bool) -> Iterator[li
     tried = []
     for roles in _GIVING_WAY:
         for kind in kinds:
-            draft = _without(kind, roles)
+            draft = _without(survey, kind, roles)
             if draft not in tried:
                 tried.append(draft)
                 yield draft
 
 
-def _without(lines: list[Line], roles: Collection[Role]) -> list[Line]:
-    left_out = [line for line in lines if line.role in roles and not line.is_proposal]
-    return [line.proposed(_UNSOLVED) if line in left_out else line for line in lines]
+def _without(survey: Survey, lines: list[Line], roles: Collection[Role]) -> list[Line]:
+    """Return a draft without the lines of some roles. A package leaves its requirements behind."""
+    draft = []
+    for line in lines:
+        if line.role in roles and not line.is_proposal:
+            draft += [line.proposed(_UNSOLVED), *survey.requirements_of(line)]
+        else:
+            draft.append(line)
+    return draft
 
 
 def _left_out(draft: Sequence[Line], failures: Sequence[CudalockError]) -> Iterator[Finding]:
-    """Warn of the lists and extras that a draft does without because they did not solve."""
+    """Warn of the lists, subfolders and extras that a draft lacks because they did not solve."""
     unsolved = (line for line in draft if line.why.endswith(_UNSOLVED))
-    if texts := [line.text for line in unsolved if line.role in ("further", "inferred")]:
+    if texts := [line.text for line in unsolved if line.role != "imported" and line.text != "-e ."]:
         cause = failures[0].findings[0]
         message = f"left out, since the project does not solve with it: {listing(texts, 6)}"
         yield Finding("part-left-out", "warning", f"{message}\n{cause.message}", cause.fix)

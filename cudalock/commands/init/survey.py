@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -29,7 +29,7 @@ from cudalock.imports.extensions import own_extensions, run_time_compiles
 from cudalock.imports.project import read_project, unread_files, unsearched_folders
 from cudalock.imports.tree import Tree
 from cudalock.imports.walk import LocatedUse
-from cudalock.index.metadata import Metadata, parse_declared
+from cudalock.index.metadata import Metadata, is_for_an_extra, parse_declared
 from cudalock.index.source_metadata import listed_requirements, tree_metadata
 from cudalock.request.formats.pyproject import dependency_files
 from cudalock.request.model import Direct, Request, Wanted
@@ -195,19 +195,24 @@ class Survey:
     @cached_property
     def _declared(self) -> list[Line]:
         """What its packages list outright, where no list or `-e` line brings that."""
-        origins = {}
-        has_list = any(statement.filename.count("/") == 0 for statement in self._lists.statements)
+        lines = []
+        has_list = any("/" not in statement.filename for statement in self._lists.statements)
         if self._package and not (has_list or self.is_standard_project):
-            origins["."] = self._package.filename
+            lines += _requirement_lines(listed_requirements(self._folder), self._package.filename)
         for folder, line in self._subpackages.items():
             if line.is_proposal and self._step_for(folder):
-                origins[folder] = f"{folder} requires it"
-        lines = []
-        for folder, why in origins.items():
-            listed = listed_requirements(self._folder / folder)
-            for found in filter(None, map(parse_declared, listed)):
-                lines.append(Line(" ".join(str(found).split()), why))
+                lines += self.requirements_of(line)
         return lines
+
+    def requirements_of(self, line: Line) -> list[Line]:
+        """Return what the package of an `-e ./FOLDER` line lists outright, to stand in for it."""
+        for folder, own in self._subpackages.items():
+            if own == line:
+                listed = listed_requirements(self._folder / folder)
+                listed = listed or list(tree_metadata(self._folder / folder, version="0").requires)
+                plain = (text for text in listed if not is_for_an_extra(text) and "@" not in text)
+                return _requirement_lines(plain, f"{folder} requires it")
+        return []
 
     @cached_property
     def _stated_names(self) -> set[str]:
@@ -395,6 +400,11 @@ class Survey:
                 origins[mention.written] = mention.origin
         for address in list(origins)[:_MOST_ADDRESSES]:
             yield Line(address, origins[address], is_proposal=True)
+
+
+def _requirement_lines(texts: Iterable[str], why: str) -> list[Line]:
+    requirements = filter(None, map(parse_declared, texts))
+    return [Line(" ".join(str(requirement).split()), why) for requirement in requirements]
 
 
 def imported_lines(package: str, place: LocatedUse) -> Iterator[Line]:
