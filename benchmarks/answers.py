@@ -34,6 +34,19 @@ HARD = [
         "boto3 urllib3<1.25.4",
     )
 ]
+# What `init` makes of the five repositories in docs/reference/building.md. Of roi_pooling's frozen
+# environment, these are the pins that decide its stack.
+OWN_CUDA_CODE = [
+    f"{request} --gpu {gpu} --driver 550"
+    for request in (
+        "torch numpy networkx torch-geometric scipy nvcc --as-of 2021-02-02",
+        "torch tensorflow nvcc --as-of 2020-09-25",
+        "torch nvcc --as-of 2024-08-15",
+        "python==3.7.3 torch==1.0.1 cupy==5.1.0 numpy==1.16.2 --as-of 2019-04-08 --relax",
+        "chainer numpy pillow cupy --as-of 2016-12-16",
+    )
+    for gpu in ("4090", "H100")
+]
 REQUESTS = [
     f"torch torchvision transformers {_H100}",
     f"torch torchvision torchaudio xformers {_A100}",
@@ -61,6 +74,12 @@ REQUESTS = [
     f"conda:ffmpeg torch {_H100}",
     f"conda:pytorch transformers {_A100}",
     f"conda:pytorch=1.10 {_H100}",
+    f"sglang {_H100} --python 3.14",
+    f"unsloth==2025.6.2 torch==2.5.1 transformers==4.52.4 {_4090}",
+    f"mani_skill torch {_4090} --python 3.10",
+    "paddlepaddle-gpu --gpu 5070ti --driver 580",
+    "sphinx==3.5.4 PyQt6==6.4.2 --gpu none --python 3.9",
+    *OWN_CUDA_CODE,
     *HARD,
 ]
 
