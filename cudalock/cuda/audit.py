@@ -208,8 +208,8 @@ def _unsupplied_libraries(
             and component_of(soname) not in unversioned
             and (build.conda or not (build.cuda and supplier(soname, build.cuda)))
         ]
-        if build.sampled:
-            # A sample shows names and not links. Two majors of one library are tried in turn.
+        if build.sampled or build.gap:
+            # A library that was read in part shows names, not links. Two majors are tried in turn.
             supplied = {soname.partition(".so")[0] for soname in set(build.needs) - set(missing)}
             missing = [soname for soname in missing if soname.partition(".so")[0] not in supplied]
         if missing:

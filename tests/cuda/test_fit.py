@@ -4,7 +4,7 @@ import pytest
 from packaging.version import Version
 
 from cudalock.cuda.audit import audit, findings_of
-from cudalock.cuda.evidence import Evidence
+from cudalock.cuda.evidence import Evidence, Gap, Unknown
 from cudalock.cuda.fit import fit
 from cudalock.cuda.gpus import parse_gpu
 from cudalock.cuda.libraries import component_of_wheel
@@ -108,6 +108,8 @@ def test_a_second_major_that_a_sample_names_is_not_missing():
     user = build(sass="90", needs=["libcudart.so.12", "libcudart.so.13"])
     assert [each.finding.code for each in audit([user, runtime], h100)] == ["cuda-lib-missing"]
     assert audit([replace(user, sampled=True), runtime], h100) == []
+    unread = replace(user, sass=(), gap=Gap(Unknown.UNREAD_LIBRARY, "libengine.so"))
+    assert [each.finding.code for each in audit([unread, runtime], h100)] == ["unknown-fit"]
 
 
 def test_audit_finds_what_is_missing_or_doubled():
