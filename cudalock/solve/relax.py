@@ -225,6 +225,7 @@ def relaxed_finding(request: Request, solution: Solution) -> Finding:
     lines += [f"{line} -> {now or 'left out'}" for line, now in broken_lines(request, solution)]
     lines += [f"{line} -> without {extras}" for line, extras in lost_extras(request, solution)]
     lines += _lifted_date(request, solution)
+    lines = list(dict.fromkeys(lines))  # a constraint may repeat a requirement
     count = "1 change" if len(lines) == 1 else f"{len(lines)} changes"
     headline = f"the request cannot run as written, so it was solved with {count}"
     return Finding("relaxed", "note", "\n".join([f"{headline}; the input is untouched", *lines]))

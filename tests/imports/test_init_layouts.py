@@ -209,6 +209,15 @@ def test_a_freeze_keeps_what_is_used_later_or_by_a_package(world):
     assert world.init().locked == dict.fromkeys(["einops", "numpy", "gradio", "tqdm"], "1.0")
 
 
+def test_a_freeze_drops_what_serves_another_framework(world):
+    extras = ['tensorflow; extra == "tf"', 'gradio; extra == "tf"']
+    world.publish("model 1.0", requires=extras)
+    world.write("requirements.txt", f"{PIP_FREEZE}model==1.0\ntensorflow==2.0\n")
+    world.write("train.py", "import model")
+    result = world.init()
+    assert (result.locked, "part-left-out" in result.codes) == ({"model": "1.0"}, False)
+
+
 def test_the_libraries_of_an_export_are_not_looked_for_among_wheels(world):
     world.write("export.txt", CONDA_LIST.replace("libgcc-ng=11.2.0=h1234567_1\n", ""))
     result = world.solve("--from wheels; -r export.txt")

@@ -35,7 +35,7 @@ _COME_ALONG = re.compile(
     r"|mkl-(fft|random|service)|nvidia-cu(blas|fft|rand)(-cu\d+)?"
 )
 _FOR_PEOPLE = re.compile(
-    r"ipy.*|jupyter.*|notebook|pytest.*|pip|setuptools|wheel|conda.*|py(qt|side).*|.*-inline"
+    r"ipy.*|jupyter.*|notebook|pytest.*|pip|setuptools|wheel|conda.*|(py)?qt.*|pyside.*|.*-inline"
 )
 _COMPILED = re.compile(r"pip[- ]compile|uv export|# via\b")
 _IMPORT = re.compile(r"(?m)^[ \t]*(?:from +(\w[\w.]*) +import|import +(\w[\w., ]*))")
@@ -77,10 +77,10 @@ class Freeze:
             if name := self._provider(place.use.dotted):
                 why = f"{filename}; {place.line} imports {place.use.top}"
                 found.setdefault(name, Line(self.pins[name], why))
-        has_framework = any(map(is_framework, found))
+        has_framework = any(map(_is_framework, found))
         uses = [(self._provider(module), why) for module, why in _other_uses(tree)]
         for name, why in [*uses, *self._used_unseen(imports)]:
-            is_rival = has_framework and is_framework(name or "")
+            is_rival = has_framework and _is_framework(name or "")
             if name and not (is_rival or _FOR_PEOPLE.fullmatch(name)):
                 found.setdefault(name, Line(self.pins[name], f"{filename}; {why}", "inferred"))
         lines = [self.constraints, *found.values()]
@@ -94,18 +94,16 @@ class Freeze:
         """Yield its packages that a requested one can use, as transformers does accelerate."""
         seen = set(solution.choices)
         for user in sorted(solution.choices.keys() & solution.requested.values()):
-            for text in solution.choices[user].metadata.requires:
-                extra = re.search(r"""extra *== *['"]([^'"]+)""", text)
-                if not extra or _NOT_FOR_USE.fullmatch(extra[1]):
-                    continue
-                needed = parse_declared(text)
-                name = canonicalize_name(needed.name) if needed else ""
-                if name in seen or name not in self.pins or table.is_for_developers(extra[1]):
-                    continue
-                if not (is_framework(name) or _FOR_PEOPLE.fullmatch(name)):
-                    seen.add(name)
-                    why = f"{self.statement.filename}; {user} {COMPANION}"
-                    yield Line(self.pins[name], why, "inferred")
+            if _FOR_PEOPLE.fullmatch(user):
+                continue
+            for names in _users_extras(solution.choices[user].metadata.requires):
+                if any(_is_framework(name) and name not in solution.choices for name in names):
+                    continue  # it serves another framework than the project's
+                for name in names:
+                    if name in self.pins and not (name in seen or _FOR_PEOPLE.fullmatch(name)):
+                        seen.add(name)
+                        why = f"{self.statement.filename}; {user} {COMPANION}"
+                        yield Line(self.pins[name], why, "inferred")
 
     def _used_unseen(self, imports: Sequence[LocatedUse]) -> Iterator[tuple[str, str]]:
         """Yield the packages that settings switch on, with no import: kernels, and plug-ins."""
@@ -139,6 +137,22 @@ def as_freeze(statement: Statement, folder: Path, text: str) -> Freeze | None:
     pins = {line.name: str(line) for line in wheels.wanted}
     pins |= {direct.name: direct.name for direct in wheels.direct if direct.name}
     return Freeze(statement, pins)
+
+
+def _is_framework(name: str) -> bool:
+    return is_framework(name) or name.partition("-")[0] in set(table.frameworks()) - {"torch"}
+
+
+def _users_extras(requires: Sequence[str]) -> list[list[str]]:
+    """Return the names in each extra of a package, but for its developers' extras."""
+    extras: dict[str, list[str]] = {}
+    for text in requires:
+        extra = re.search(r"""extra *== *['"]([^'"]+)""", text)
+        if not extra or _NOT_FOR_USE.fullmatch(extra[1]) or table.is_for_developers(extra[1]):
+            continue
+        if needed := parse_declared(text):
+            extras.setdefault(extra[1], []).append(canonicalize_name(needed.name))
+    return list(extras.values())
 
 
 def _is_conda_export(request: Request) -> bool:
