@@ -113,8 +113,11 @@ class Walk:
         for name in modules:
             self._load_with_parents(name)
         found = list(self._check_queue(is_deferred=False))
+        unfinished = set(self.unfinished)
         self._queue += (place for place in places if place.is_deferred)
-        return self._merged([*found, *self._check_queue(is_deferred=True)])
+        found += self._check_queue(is_deferred=True)
+        self.unfinished = unfinished  # what may never be imported is worth no note
+        return self._merged(found)
 
     def look_up_only(self, places: Iterable[LocatedUse]) -> list[Break]:
         """Return the breaks at some places, without following the modules that they import."""
