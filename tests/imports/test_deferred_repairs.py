@@ -75,9 +75,9 @@ def test_init_proposes_a_functions_import_that_would_move_something(world, hub):
 
 def test_a_packages_function_steers_and_never_warns(world):
     files = {"sim/__init__.py": "", "sim/train.py": "import grid\ndef f(): grid.spread()"}
-    world.publish("grid 0.9", date.today() - timedelta(days=90), "def spread(): pass")
+    world.publish("grid 0.9", date.today() - timedelta(days=300), "def spread(): pass")
     world.publish("grid 0.10")
-    world.publish("sim 1.0", date.today() - timedelta(days=60), files=files, requires=["grid"])
+    world.publish("sim 1.0", date.today() - timedelta(days=270), files=files, requires=["grid"])
     assert world.solve("sim").locked["grid"] == "0.9"
     result = world.solve("sim; grid>=0.10")
     assert (result.locked["grid"], warnings(result)) == ("0.10", [])
