@@ -218,6 +218,15 @@ def test_a_freeze_drops_what_serves_another_framework(world):
     assert (result.locked, "part-left-out" in result.codes) == ({"model": "1.0"}, False)
 
 
+def test_a_freeze_brings_no_second_package_for_a_module(world):
+    for name in ("opencv-python", "opencv-python-headless"):
+        world.publish(f"{name} 4.0", files={"cv2/__init__.py": f"# {name}"})
+    world.publish("model 1.0", requires=["opencv-python-headless", 'opencv-python; extra == "v"'])
+    world.write("requirements.txt", f"{PIP_FREEZE}model==1.0\nopencv-python==4.0\n")
+    world.write("train.py", "import model")
+    assert world.init().locked == {"model": "1.0", "opencv-python-headless": "4.0"}
+
+
 def test_the_libraries_of_an_export_are_not_looked_for_among_wheels(world):
     world.write("export.txt", CONDA_LIST.replace("libgcc-ng=11.2.0=h1234567_1\n", ""))
     result = world.solve("--from wheels; -r export.txt")

@@ -92,7 +92,11 @@ class Freeze:
 
     def companions(self, solution: Solution) -> Iterator[Line]:
         """Yield its packages that a requested one can use, as transformers does accelerate."""
-        seen = set(solution.choices)
+        seen = {name for build in solution.builds for name in build.python_names}
+        seen.update(solution.choices)
+        # A second package of the same module, as of cv2, would overwrite the first.
+        modules = [module for name in seen for module in table.import_names(name)]
+        seen.update(rival for module in modules for rival in table.providers(module))
         for user in sorted(solution.choices.keys() & solution.requested.values()):
             if _FOR_PEOPLE.fullmatch(user):
                 continue
