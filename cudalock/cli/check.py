@@ -69,9 +69,9 @@ def command(
         from cudalock.cli.output import progress
         from cudalock.commands.check_foreign import check_foreign
 
-        with progress("Reading") as on_read:
+        with progress("Reading") as on_progress:
             target, findings = check_foreign(
-                lock_path, replace(flags, hosts=profiles or None), on_read
+                lock_path, replace(flags, hosts=profiles or None), on_progress
             )
         machine = (
             f"the {', '.join(map(str, target.gpus))} with {target.driver}"

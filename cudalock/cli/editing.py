@@ -46,12 +46,12 @@ def edit_and_report(
     part = _part(given)
     verb = click.get_current_context().command.name
     command = f"cudalock {verb} {shlex.join(words)} {as_flag(part) if part else ''}".rstrip()
-    with progress("Solving") as on_read:
+    with progress("Solving") as on_progress:
         job = Job(
             inputs=[],
             lock_path=lock_path,
             flags=flags_of(given),
-            on_read=on_read,
+            on_progress=on_progress,
             command=command,
             confirm=confirm,
         )

@@ -45,8 +45,8 @@ def command(log: str, **given: Any) -> int:
     """
     target = None if given["prefix"] else _target_at_hand()
     versions = {package.name: package.version for package in target.packages} if target else {}
-    with progress("Reading") as on_read:
-        causes = with_pins(_read(log, versions)[:_MOST_CAUSES], flags_of(given), on_read)
+    with progress("Reading") as on_progress:
+        causes = with_pins(_read(log, versions)[:_MOST_CAUSES], flags_of(given), on_progress)
     causes = [cause for cause in causes if not cause.is_unfounded]
     is_named = bool(given["prefix"])
     audit = []

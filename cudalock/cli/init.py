@@ -29,9 +29,11 @@ def command(folder: Path, **given: Any) -> int:
     done before, it only solves. The repository's build code runs only if you agree at a prompt.
     """
     lock_path = folder / DEFAULT_LOCK
-    with progress("Solving") as on_read:
+    with progress("Solving") as on_progress:
         flags = flags_of(given)
-        job = Job(inputs=[], lock_path=lock_path, flags=flags, on_read=on_read, confirm=confirm)
+        job = Job(
+            inputs=[], lock_path=lock_path, flags=flags, on_progress=on_progress, confirm=confirm
+        )
         done = init_project(job)
     notes = list(done.findings)
     if done.text is None:

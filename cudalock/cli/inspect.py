@@ -49,8 +49,8 @@ def command(subject: str, **given: Any) -> int:
     against GPU generations. Only the build itself is judged, not what it requires.
     """
     locked = _locked_machine(given["lock_path"], given["target_name"])
-    with progress("Reading") as on_read:
-        found = inspect(subject, flags_of(given), locked, on_read)
+    with progress("Reading") as on_progress:
+        found = inspect(subject, flags_of(given), locked, on_progress)
     judged = found.target.gpus and not found.is_grid
     findings = fit(found.files[0].evidence(), found.target).findings if judged else ()
     if given["as_json"]:

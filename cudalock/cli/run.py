@@ -142,8 +142,8 @@ def environment_for(
 
     flags = Options(offline=given["offline"] or None, isolated=given["isolated"] or None)
     with tools_input(given["tools"]) as tools:
-        with progress("Solving") as on_read:
-            wanted = ephemeral_environment(project, script, tools, flags, on_read)
+        with progress("Solving") as on_progress:
+            wanted = ephemeral_environment(project, script, tools, flags, on_progress)
         yield replace(wanted, prefix=given["prefix"] or wanted.prefix)
 
 

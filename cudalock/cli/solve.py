@@ -84,7 +84,7 @@ def command(**given: Any) -> int:
             write_export(selected(results[0].target), export_format, lock_path, output)
         return results
 
-    with progress("Solving") as on_read:
+    with progress("Solving") as on_progress:
         job = Job(
             inputs=inputs,
             lock_path=lock_path,
@@ -93,7 +93,7 @@ def command(**given: Any) -> int:
             target_name=name,
             upgrade=given["upgrade"],
             upgrade_packages=given["upgrade_package"],
-            on_read=on_read,
+            on_progress=on_progress,
             confirm=confirm,
         )
         results = solve_and_save(job, solve_and_export)

@@ -42,7 +42,7 @@ class Checked(NamedTuple):
     findings: list[Finding]
 
 
-def check_foreign(path: Path, flags: Options, on_read: Callable[[str], None]) -> Checked:
+def check_foreign(path: Path, flags: Options, on_progress: Callable[[str], None]) -> Checked:
     """Judge another tool's lock. `flags` name the machine; by default it is this one."""
     lock = read_foreign_lock(path)
     machine = choose_target(flags, None, allowed_pythons(None)[0], f"cudalock check {path}").target
@@ -60,7 +60,7 @@ def check_foreign(path: Path, flags: Options, on_read: Callable[[str], None]) ->
         if package.index
     ]
     with (
-        Store(sources_of(options, ties), progress=on_read) as store,
+        Store(sources_of(options, ties), progress=on_progress) as store,
         ThreadPoolExecutor(CONNECTIONS) as pool,
     ):
         read = pool.map(partial(_evidence, store, options, target), packages)

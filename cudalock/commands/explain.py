@@ -56,12 +56,12 @@ _BROAD = ("build-tooling", "library-missing", "no-gpu", "version-skew")
 
 
 def with_pins(
-    causes: Sequence[LogCause], flags: Options, on_read: Callable[[str], None]
+    causes: Sequence[LogCause], flags: Options, on_progress: Callable[[str], None]
 ) -> list[LogCause]:
     """Answer the causes' questions. Where the index fails, a cause stays as the log gave it."""
     if flags.offline or not any(cause.question for cause in causes):
         return list(causes)
-    with Session(sources_of(configured_options(flags, Path())), progress=on_read) as session:
+    with Session(sources_of(configured_options(flags, Path())), progress=on_progress) as session:
         return [_answered(cause, session) for cause in causes]
 
 

@@ -44,7 +44,7 @@ class Inspection:
 
 
 def inspect(
-    subject: str, options: Options, locked: Target | None, on_read: Callable[[str], None]
+    subject: str, options: Options, locked: Target | None, on_progress: Callable[[str], None]
 ) -> Inspection:
     """Read a wheel on disk, the newest build that matches a bound, or a bare name's releases."""
     options = configured_options(options, Path())
@@ -61,7 +61,7 @@ def inspect(
                 shown = _affordable(files)
                 inspection = Inspection(target, shown, True, len(files) - len(shown))
         for build in pool.map(Distribution.evidence, inspection.files):
-            on_read(str(build))
+            on_progress(str(build))
     return inspection
 
 

@@ -49,7 +49,7 @@ def ephemeral_environment(
     script: Path | None,
     tools: Path | None,
     flags: Options,
-    on_read: Callable[[str], None],
+    on_progress: Callable[[str], None],
 ) -> WantedEnvironment:
     """Solve some tools beside a project's pins, or a script's lines. The answer is cached."""
     host = probe_host()
@@ -81,7 +81,11 @@ def ephemeral_environment(
         flags = flags.over(Options(send_to=hosts_in(addresses)))
         name = project.target.name if project else None
         job = Job(
-            inputs=inputs, lock_path=lock_path, flags=flags, target_name=name, on_read=on_read
+            inputs=inputs,
+            lock_path=lock_path,
+            flags=flags,
+            target_name=name,
+            on_progress=on_progress,
         )
         solved = _solve_beside(project.target, job) if project else solve_project(job)[0]
         write_lock(Lock((solved.target,)), cached)

@@ -34,7 +34,7 @@ class Job:
     upgrade: bool = False
     upgrade_packages: Sequence[str] = ()
     max_rounds: int = MAX_ROUNDS
-    on_read: Callable[[str], None] = lambda package: None
+    on_progress: Callable[[str], None] = lambda package: None
     on_solution: Callable[[Solution], None] = lambda solution: None
     adds_namesakes: bool = False
     """Whether an import of the project may add the package of its name, if that has the module."""
@@ -66,7 +66,7 @@ class Job:
         return read_configured(self.inputs, flags, self.project, self.files, self.confirm)
 
 
-def completed(job: Job, model: LockedTarget | None) -> tuple[Job, list[Finding]]:
+def with_remembered_inputs(job: Job, model: LockedTarget | None) -> tuple[Job, list[Finding]]:
     """Fill in the inputs and flags that are not given, from the target that the lock has."""
     command = job.command or shlex.join(["cudalock", "solve", *map(str, job.inputs)])
     job = replace(job, command=command)

@@ -1,8 +1,8 @@
 """`solve`: the one function that says whether a problem solves.
 
 "It does not solve" is a returned Failure. "That could not be found out" is a raised Undetermined,
-which `explain/` may catch, only to leave out a fix or a note. The only sources that the search goes
-on without, with a warning, are PyTorch's indexes and vendors' hosts.
+which is caught only to leave out a fix or a note. The only sources that a solve goes on without,
+with a warning, are PyTorch's indexes, vendors' hosts and NVIDIA's archives of nvcc.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ from cudalock.solve.vendor_wheels import with_pinned_vendor_wheels, with_vendor_
 
 
 def solve(session: Session, problem: Problem) -> Result:
-    """Find a complete solution, and add the compilers that it can use, where those solve too."""
+    """Return a complete Solution, or a Failure. Run-time compilers are added where they solve."""
     prepared = prepare(session, problem)
     solve_completely = partial(_solve_completely, session)
     as_locked = Adjustment("the lock's vendor wheels", partial(with_pinned_vendor_wheels, session))

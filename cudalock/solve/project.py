@@ -1,6 +1,6 @@
 """The whole of `solve`: input files in, lock out. This is the place to start reading.
 
-`solve_project` takes each target in turn. `_lock_target` leads one through the stages: state the
+`solve_project` takes each target in turn. `_solve_target` leads one through the stages: state the
 problem, solve or relax it, repair the solution, explain it, and lock it.
 """
 
@@ -30,7 +30,7 @@ from cudalock.solve.explain.notes import Annotation, notes_on, with_held_back
 from cudalock.solve.explain.refusal import explain_refusal
 from cudalock.solve.extras import lost_extra_warnings
 from cudalock.solve.input_lines import broken_lines
-from cudalock.solve.job import Job, completed, trusted_before
+from cudalock.solve.job import Job, trusted_before, with_remembered_inputs
 from cudalock.solve.lock_builder import is_same_lock, sealed_target
 from cudalock.solve.pipeline import solve
 from cudalock.solve.preferences import (
@@ -100,7 +100,7 @@ def solve_project(job: Job) -> list[Solved]:
         # Those that are still to be solved may be about to move.
         others = [other for other in hardest_first(lock.targets) if other.name not in names[index:]]
         try:
-            solved = _solve_target(
+            solved = _solve_as_remembered(
                 job, _Slot(lock, name, others, pins.second_choices.get(name, ()))
             )
         except CudalockError as error:
@@ -114,13 +114,13 @@ def solve_project(job: Job) -> list[Solved]:
     return [replace(solved, lock=lock, findings=[*notes, *solved.findings]) for solved in results]
 
 
-def _solve_target(job: Job, slot: _Slot) -> Solved:
+def _solve_as_remembered(job: Job, slot: _Slot) -> Solved:
     """Lock a target with what the lock remembers of earlier runs: inputs, flags and trust.
 
     What an earlier `--trust` flag waived stays waived, for as long as that pin stays.
     """
     previous = slot.previous
-    job, notes = completed(job, previous or next(iter(slot.others), None))
+    job, notes = with_remembered_inputs(job, previous or next(iter(slot.others), None))
     is_further = slot.name != DEFAULT_TARGET and len(slot.lock.targets) > 1
     job = replace(job, keeps_machine=previous is not None and is_further)
     trusted = trusted_before(job, previous) if previous else []
@@ -137,7 +137,7 @@ def _solve_target(job: Job, slot: _Slot) -> Solved:
     return replace(solved, findings=by_severity([*notes, *solved.findings]))
 
 
-def _lock_target(job: Job, slot: _Slot, moved_anyway: Callable[[], Collection[str]]) -> Solved:
+def _solve_target(job: Job, slot: _Slot, moved_anyway: Callable[[], Collection[str]]) -> Solved:
     """State, solve, repair, explain and lock a target. Raises the refusal if nothing solves.
 
     `moved_anyway` gives the lines that `--relax` moves even without the optional parts.
@@ -182,10 +182,10 @@ def _lock_with_parts_that_solve(job: Job, slot: _Slot) -> Solved:
     moved_anyway = cache(partial(_moved_without_parts, job, slot))
 
     def lock_without(parts: Sequence[str], warnings: Sequence[Finding] = ()) -> Solved:
-        return _lock_target(replace(_without(job, parts), findings=warnings), slot, moved_anyway)
+        return _solve_target(replace(_without(job, parts), findings=warnings), slot, moved_anyway)
 
     try:
-        return _lock_target(job, slot, moved_anyway)
+        return _solve_target(job, slot, moved_anyway)
     except Refused:
         left_out = _optional_parts(job.as_written())
         if not left_out:
@@ -302,7 +302,7 @@ def _still_holds(job: Job, kept: LockedTarget, problem: Problem, project: Projec
 
 
 def _session(job: Job, problem: Problem, freshness: Freshness) -> Session:
-    session = Session(sources_for(problem.request, problem.target), freshness, job.on_read)
+    session = Session(sources_for(problem.request, problem.target), freshness, job.on_progress)
     session.store.may_run = job.may_run
     return session
 

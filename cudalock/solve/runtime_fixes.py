@@ -12,7 +12,7 @@ from cudalock.imports.project import read_project
 from cudalock.imports.walk import Break
 from cudalock.lock.model import DEFAULT_LOCK, LockedTarget
 from cudalock.request.model import Options
-from cudalock.solve.job import Job, completed
+from cudalock.solve.job import Job, with_remembered_inputs
 from cudalock.solve.problem import Problem
 from cudalock.solve.problem_builder import state_problem
 from cudalock.solve.relax import solve_or_relax
@@ -75,7 +75,7 @@ class RuntimeFixes(contextlib.ExitStack):
             return None
         with contextlib.suppress(CudalockError):
             job = Job(inputs=[], lock_path=self._lock_dir / DEFAULT_LOCK, flags=self._flags)
-            job, _ = completed(job, self._target)
+            job, _ = with_remembered_inputs(job, self._target)
             problem = state_problem(job, self._target, []).problem
             _, session, result, _ = solve_or_relax(job, problem, self._project, self._open_session)
             if isinstance(result, Solution):

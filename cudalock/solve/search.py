@@ -35,7 +35,9 @@ def first_combination(problem: Problem) -> Combination:
     return Combination(python=problem.target.python, line=lines_for(problem, Supplied())[0])
 
 
-def search(session: Session, problem: Problem, combination: Combination, first: Result) -> Result:
+def widen_search(
+    session: Session, problem: Problem, combination: Combination, first: Result
+) -> Result:
     """Go on from `first`, the result on the preferred Python, to other Pythons and source builds.
 
     Wheels on another Python are preferred to building from source on this one.
@@ -45,7 +47,7 @@ def search(session: Session, problem: Problem, combination: Combination, first: 
     reported = first
     gave_up = False
     for other in _other_pythons(session, problem, combination, first):
-        result = best_line(session, problem, other)
+        result = solve_on_best_line(session, problem, other)
         if isinstance(result, Solution):
             return result
         # Nobody asked for the first Python, so it is not the obstacle to tell of.
@@ -55,7 +57,7 @@ def search(session: Session, problem: Problem, combination: Combination, first: 
     releases = session.candidates_of(first).releases
     blocked = {edge.need.name for edge in first.conflicting}
     if any(release.sdist for name in sorted(blocked) for release in releases.of(name)):
-        built = best_line(session, problem, replace(combination, build_sdists=True))
+        built = solve_on_best_line(session, problem, replace(combination, build_sdists=True))
         if isinstance(built, Solution):
             return built
         gave_up |= built.gave_up
@@ -70,10 +72,10 @@ def noting_the_limit(failure: Failure, what: str) -> Failure:
     return replace(failure, findings=tuple(dict.fromkeys([*failure.findings, note])))
 
 
-def best_line(session: Session, problem: Problem, combination: Combination) -> Result:
+def solve_on_best_line(session: Session, problem: Problem, combination: Combination) -> Result:
     """Return the result on the CUDA line that holds the request back least, else the newest."""
     results = []
-    for result in each_line(session, problem, combination):
+    for result in solve_on_each_line(session, problem, combination):
         results.append(result)
         if isinstance(result, Solution) and is_good_enough(result):
             break
@@ -83,7 +85,9 @@ def best_line(session: Session, problem: Problem, combination: Combination) -> R
     return _joined([result for result in results if isinstance(result, Failure)])
 
 
-def each_line(session: Session, problem: Problem, combination: Combination) -> Iterator[Result]:
+def solve_on_each_line(
+    session: Session, problem: Problem, combination: Combination
+) -> Iterator[Result]:
     """Yield the result on each CUDA line, until one shows that the line makes no difference."""
     for line in lines_for(problem, combination.supplied):
         result = resolve(session, problem, replace(combination, line=line))

@@ -68,7 +68,7 @@ class Session:
             self.store.may_build = before
 
     def candidates(self, problem: Problem, combination: Combination) -> Candidates:
-        """Return the files of each package in a combination, each with its verdict."""
+        """Return the files of each package in a combination. Fit is judged on demand."""
         key = (id(problem), combination)  # the entry holds the problem, so its id stays its own
         if key not in self._candidates:
             self._candidates[key] = Candidates(

@@ -18,7 +18,13 @@ from cudalock.index.http import FetchFailed, network_error
 from cudalock.index.metadata import parse_declared
 from cudalock.request.sources import torch_index_root
 from cudalock.solve.problem import Combination, Problem
-from cudalock.solve.search import best_line, first_combination, other_variants, rank, search
+from cudalock.solve.search import (
+    first_combination,
+    other_variants,
+    rank,
+    solve_on_best_line,
+    widen_search,
+)
 from cudalock.solve.session import Session
 from cudalock.solve.solution import Failure, Result, Solution
 from cudalock.solve.wheels.ordering import requested_variants, variant_of
@@ -36,15 +42,15 @@ def search_with_variants(session: Session, problem: Problem) -> Result:
     plain = first_combination(problem)
     root = torch_index_root(problem.request.options)
     if root is None:
-        return search(session, problem, plain, best_line(session, problem, plain))
+        return widen_search(session, problem, plain, solve_on_best_line(session, problem, plain))
     is_named_in_input = bool(session.store.finder.torch_indexes())
     requested = _missing(session, dict(requested_variants(problem)))
     locked = {} if is_named_in_input else _missing(session, _locked_variants(problem))
     first = None
     if not (requested or locked):
-        first = best_line(session, problem, plain)
+        first = solve_on_best_line(session, problem, plain)
         if is_named_in_input or not could_gain(session, first):
-            return _with_standing_warning(search(session, problem, plain, first))
+            return _with_standing_warning(widen_search(session, problem, plain, first))
 
     fault = session.torch_index_fault
     if fault is None:
@@ -62,7 +68,9 @@ def search_with_variants(session: Session, problem: Problem) -> Result:
 
     if requested:
         raise _needed(fault, "the input asks for", requested)
-    result = search(session, problem, plain, first or best_line(session, problem, plain))
+    result = widen_search(
+        session, problem, plain, first or solve_on_best_line(session, problem, plain)
+    )
     if held := {name: version for name, version in locked.items() if name in result.edges}:
         raise _needed(fault, "the lock has", held)
     if torch_index_leader() not in result.edges:
@@ -114,7 +122,9 @@ def _search_variants(session: Session, problem: Problem, combination: Combinatio
 
     Given every variant, a companion takes its own best, and can drag torch back to that.
     """
-    result = search(session, problem, combination, best_line(session, problem, combination))
+    result = widen_search(
+        session, problem, combination, solve_on_best_line(session, problem, combination)
+    )
     if isinstance(result, Failure):
         return result
     found = result.combination
@@ -122,7 +132,7 @@ def _search_variants(session: Session, problem: Problem, combination: Combinatio
     alone = replace(combination, python=python, only_variant=True, build_sdists=found.build_sdists)
     alone = replace(alone, conda_picks_python=found.conda_picks_python)
     for variant in _promising_variants(session, result):
-        other = best_line(session, problem, replace(alone, variants=(variant,)))
+        other = solve_on_best_line(session, problem, replace(alone, variants=(variant,)))
         if isinstance(other, Solution) and _is_better(other, result):
             result = other
             break

@@ -39,7 +39,7 @@ from cudalock.request.options import lasting_flags, parse_flags
 from cudalock.request.reading import EmptyInput
 from cudalock.request.requirements import pep_440_of, read_as
 from cudalock.request.sent_variables import hosts_in
-from cudalock.solve.job import Job, completed
+from cudalock.solve.job import Job, with_remembered_inputs
 from cudalock.solve.project import Solved, solve_project
 from cudalock.solve.targets import allowed_pythons
 
@@ -163,7 +163,7 @@ def _with_inputs(job: Job, part: str, *, may_create: bool = True) -> tuple[Job, 
     targets = read_pins(job.lock_path).lock.targets
     if may_create and not (targets or has_input(Path())):
         return replace(job, inputs=[Path(DEFAULT_INPUT)]), None
-    known, _ = completed(job, next(iter(targets), None))
+    known, _ = with_remembered_inputs(job, next(iter(targets), None))
     if any(map(is_stream, known.inputs)):
         message = f"{job.lock_path} was solved from a pipe, so there is no input to edit"
         raise bad_input(message, "save the lines in a file, and run `cudalock solve FILE`")

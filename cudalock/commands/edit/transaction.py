@@ -28,7 +28,7 @@ def solve_and_save(
     """
 
     def announce_wait() -> None:
-        job.on_read("waiting for another command in this project")
+        job.on_progress("waiting for another command in this project")
 
     with exclusive_folder(job.lock_path.parent, announce_wait):
         for _ in range(_MOST_ATTEMPTS):

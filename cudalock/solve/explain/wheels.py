@@ -19,7 +19,7 @@ from cudalock.solve.audit import fatal_flaws
 from cudalock.solve.explain.diagnosis import Diagnosis
 from cudalock.solve.explain.held_back import blocking_need
 from cudalock.solve.problem import Strictness
-from cudalock.solve.search import each_line
+from cudalock.solve.search import solve_on_each_line
 from cudalock.solve.session import Session
 from cudalock.solve.solution import (
     Edge,
@@ -75,7 +75,9 @@ def _with_limits_lifted(session: Session, failure: Failure) -> Diagnosis:
     combination = replace(failure.combination, stand_ins=())
     mixed_lines: Diagnosis | None = None
     for strictness in (Strictness.PREFER, Strictness.LOOSE):
-        results = list(each_line(session, problem.with_rules(strictness=strictness), combination))
+        results = list(
+            solve_on_each_line(session, problem.with_rules(strictness=strictness), combination)
+        )
         flawed = [
             _Flawed(result, flaws)
             for result in results

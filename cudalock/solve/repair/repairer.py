@@ -1,6 +1,7 @@
 """Finding a solution's faults and solving again with their repairs, until none is left that helps.
 
-A new kind of fault is a function that yields `Fault`s, and a row of `CHECKS`.
+A new kind of fault is a function that yields `Fault`s, and a row of `CHECKS`. A plain version
+bound is only a `[[bound]]` in data/imports.toml.
 """
 
 from __future__ import annotations
