@@ -111,6 +111,8 @@ def test_a_part_of_a_framework_gets_neighbours_that_suit_it(world, torchs_needs)
     world.write("train.py", "import torch.yaml")
     result = world.solve("torch; pillow", "--as-of", "2020-06-01")
     assert (result.locked["pyyaml"], result.locked["pillow"]) == ("5.0", "9.1")
+    relaxed = world.solve("torch==1.0; pillow==7.0; --relax", "--as-of", "2020-06-01", "--upgrade")
+    assert relaxed.locked["pillow"] == "9.1"
 
 
 def test_the_branch_of_the_one_framework_is_taken(world, torchs_needs):

@@ -271,7 +271,9 @@ def _is_worth_it(fault: Fault, before: Solution, after: Solution) -> bool:
         return False
     if fault.code is not None:
         return True
-    if not keeps_declared_bounds(before, after):
+    # Code that needs a later neighbour may move a pin that --relax has loosened.
+    is_floor = fault.place is not None and before.is_behind(after, [str(fault.neighbour)])
+    if not (is_floor or keeps_declared_bounds(before, after)):
         return False
     if fault.neighbour is None:
         return _adds_little(before, after)
