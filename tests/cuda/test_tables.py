@@ -12,7 +12,7 @@ SLIPS = [
     ("families", families.FamiliesTable, 'role = "framework"\n', "", "role"),
     ("families", families.FamiliesTable, 'same-cuda = "<0.16"', 'same-cuda = "0.16"', "same-cuda"),
     ("gpus", gpus.GpusTable, 'from = "7.5"', 'from = "75"', "from"),
-    ("imports", ImportsTable, "\nwhat = ", "\nwaht = ", "waht"),
+    ("imports", ImportsTable, "\ntimeless = ", "\ntimeles = ", "`timeles`"),
     ("libraries", libraries.LibrariesTable, 'releases = "same"', 'releases = "sane"', "sane"),
     ("toolkits", toolkits.ToolkitsTable, "adds = [", "add = [", "`add`"),
     ("vendors", vendors.VendorsTable, "cpu-on-index = ", "cpu_on_index = ", "cpu_on_index"),

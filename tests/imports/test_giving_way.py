@@ -42,7 +42,7 @@ def test_an_extra_of_a_requirement_is_left_out_before_a_pin_moves(world, more):
 def test_a_refusal_names_the_extra_that_conflicts(world):
     refusal = world.solve("gym==0.23; shim[v21,v26]").finding("unresolvable-spec")
     assert "shim 1.0 needs gym>=0.26 for its extra [v26]" in refusal["message"]
-    assert "shim[v21], with fewer extras, solves" in refusal["fix"]
+    assert "shim[v21] solves, with fewer extras" in refusal["fix"]
 
 
 def test_a_bound_from_another_packages_extra_moves_no_declared_pin(world):

@@ -208,7 +208,7 @@ def test_two_packages_at_one_path_warn_unless_the_bytes_are_the_same(solve, serv
 
 def test_an_ancient_release_is_announced_loudly(solve, server):
     new = make_wheel(server.folder, "serve", "9.0", requires=["torch==2.16.0"])
-    old = make_wheel(server.folder, "serve", "0.1")
+    old = make_wheel(server.folder, "serve", "0.1", requires=["torch"])
     server.details[new.name] = {"upload-time": "2026-01-01T00:00:00Z"}
     server.details[old.name] = {"upload-time": "2019-01-01T00:00:00Z"}
     finding = solve("serve", *A100).finding("held-back")

@@ -179,7 +179,7 @@ class _Fixes:
             if line in self._diagnosis.culprits:
                 for fewer in with_fewer_extras(line):
                     change = partial(with_lines, changes={line: fewer})
-                    yield Adjustment(f"{fewer}, with fewer extras, solves", change)
+                    yield Adjustment(f"{fewer} solves, with fewer extras", change)
 
     def _other_releases(self) -> Iterator[str]:
         """Move one of the user's bounds to the nearest release that works; else move several."""
