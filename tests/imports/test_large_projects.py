@@ -202,6 +202,7 @@ def test_asking_for_requirements_neither_reads_nor_copies_data(world):
     assert world.solve("-e ./ours").locked == {"ours": "1", "pyyaml": "6.0"}
 
 
+@pytest.mark.slow
 def test_deep_folders_trouble_no_command(world, nest):
     package(world, ".")
     nest(world.folder / "d", "kernel.c")

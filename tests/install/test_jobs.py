@@ -17,6 +17,7 @@ SLURM = {
 }
 
 
+@pytest.mark.slow
 def test_twenty_jobs_each_see_one_version_while_the_lock_changes(project, jobs):
     running = []
     for version in ("1.0", "2.0", "3.0", "4.0"):
