@@ -190,9 +190,12 @@ def _archives(
     address = f"{rows.root}/redistrib_{release}.json"
     manifest = vendors.document(address) or {}
     system = rows.platforms.get(platform)
+    names = list(rows.parts)
+    if with_libraries:
+        names += rows.libraries
     archives = []
     try:
-        for name in [*rows.parts, *(rows.libraries if with_libraries else ())]:
+        for name in names:
             if entry := manifest.get(name, {}).get(system):
                 archive = ToolkitArchive(
                     name=name,
