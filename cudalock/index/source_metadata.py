@@ -18,12 +18,11 @@ from typing import IO, Any
 from cudalock.binary.archive import MAX_TEXT, DamagedFile
 from cudalock.files.storage import parse_toml
 from cudalock.index.metadata import Metadata, parse_metadata
-from cudalock.index.trees import NATIVE_SUFFIXES, find_code
+from cudalock.index.trees import NATIVE_SUFFIXES, PROJECT_FILES, find_code
 
 SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 _MAX_SDIST_MEMBERS = 500_000
 _MAX_SDIST_BYTES = 8 << 30
-_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _SDIST_TEXT = re.compile(
     r"([^/]+/)?(PKG-INFO|pyproject\.toml|setup\.py|setup\.cfg|(?:[^/]+/)?[^/]+\.egg-info/[\w.-]+)"
     rf"|.*({'|'.join(map(re.escape, SOURCE_SUFFIXES))})"
@@ -84,7 +83,7 @@ def tree_metadata(
     """
     texts = _build_texts(folder)
     for path, text in (edits or {}).items():
-        if path.name in _BUILD_FILES and path.parent == folder.resolve():
+        if path.name in PROJECT_FILES and path.parent == folder.resolve():
             texts[path.name] = text
     compiles = "ext_modules" in texts.get("setup.py", "") or "setup.py" not in texts
     files = [folder / path for path in find_code(folder).files] if compiles else []
@@ -112,7 +111,7 @@ def listed_requirements(folder: Path) -> list[str]:
 
 
 def _build_texts(folder: Path) -> dict[str, str]:
-    paths = (folder / name for name in _BUILD_FILES)
+    paths = (folder / name for name in PROJECT_FILES)
     return {
         path.name: path.read_text("utf-8-sig", errors="replace") for path in paths if path.is_file()
     }

@@ -13,9 +13,11 @@ from cudalock.core.findings import BadInput, bad_input
 from cudalock.files.storage import MAX_TEXT
 from cudalock.system.files import HAS_LINKS, walk
 
+PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+"""The files that make a folder a Python package, and state its requirements."""
 NATIVE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".pyx", ".rs", ".f90")
 HEADER_SUFFIXES = (".h", ".hpp", ".hh", ".hxx", ".inl", ".inc", ".ipp", ".tpp", ".pxd", ".pxi")
-_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "CMakeLists.txt")
+_BUILD_FILES = (*PROJECT_FILES, "CMakeLists.txt")
 _OUTPUTS = ("build", "dist")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta", "cudalock-meta")
 DEEPEST = 200

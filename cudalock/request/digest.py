@@ -15,11 +15,11 @@ from cudalock.files.snapshot import Snapshot
 from cudalock.files.storage import parse_toml
 from cudalock.index.files import local_path
 from cudalock.index.source_metadata import listed_requirements, tree_metadata
+from cudalock.index.trees import PROJECT_FILES
 from cudalock.request.model import Direct, Options, Request
 from cudalock.request.reading import read_request
 from cudalock.request.workspace import workspace_witnesses
 
-_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _LIST_NAME = re.compile(r"[\w./-]+\.(?:txt|in)\b")
 _OF_REQUIREMENTS = re.compile(r"(?i)req|dep")
 
@@ -111,14 +111,14 @@ def folder_of(direct: Direct) -> Path | None:
 def _requirement_files(folder: Path) -> list[Path]:
     """Return the lists of requirements that a project's build files name, and those include."""
     root = project_root(folder)
-    queue = [folder / name for name in _BUILD_FILES]
+    queue = [folder / name for name in PROJECT_FILES]
     for path in queue:
         for name in _LIST_NAME.findall(_text(path)):
             listing = (path.parent / name.lstrip("/")).resolve()
             is_list = _OF_REQUIREMENTS.search(f"{path.name} {name}") or path.suffix == ".txt"
             if is_list and listing not in queue and is_inside(listing, root):
                 queue.append(listing)
-    return queue[len(_BUILD_FILES) :]
+    return queue[len(PROJECT_FILES) :]
 
 
 def _computed_needs(request: Request) -> Iterator[str]:
@@ -183,9 +183,9 @@ def _witnesses(request: Request) -> Iterator[Path]:
             projects.add(folder)
     for direct in (*request.direct, *request.reserved):
         if local := folder_of(direct):
-            yield from (local / name for name in _BUILD_FILES)  # by way of any link
+            yield from (local / name for name in PROJECT_FILES)  # by way of any link
             projects.add(local.resolve())
     for folder in projects:
-        yield from (folder / name for name in _BUILD_FILES)
+        yield from (folder / name for name in PROJECT_FILES)
         yield from _requirement_files(folder)
         yield from workspace_witnesses(folder)

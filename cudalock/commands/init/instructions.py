@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from cudalock.commands.init.mentions import is_forbidden
 from cudalock.imports.tree import Tree
+from cudalock.index.trees import PROJECT_FILES
 from cudalock.request.install_commands import INSTALLER, parse_arguments
 
 Kind = Literal["pip", "conda", "package"]
@@ -28,7 +29,6 @@ _ASIDE = re.compile(
     r"(?i)(^|[/_.-])(dev(elop\w*)?|docs?|test(s|ing)?|lint|ci|demos?|gradio|optional|extras?"
     r"|cpu|mac(os)?|osx|mps|win(dows)?|rocm|amd|[nxt]pu)([/_.-]|$)"
 )
-_BUILD_FILES = ("setup.py", "setup.cfg", "pyproject.toml")
 
 
 class Step(NamedTuple):
@@ -61,7 +61,7 @@ def read_steps(tree: Tree) -> list[Step]:
 
 def is_package(tree: Tree, folder: str) -> bool:
     """Tell whether a folder can be installed, with all of its build files inside the project."""
-    paths = (posixpath.normpath(f"{folder}/{name}") for name in _BUILD_FILES)
+    paths = (posixpath.normpath(f"{folder}/{name}") for name in PROJECT_FILES)
     texts = [tree.text(path) for path in paths if tree.has_file(path)]
     marks = r"setup\(|\[(build-system|options|project)\]"
     return all(texts) and re.search(marks, "".join(texts)) is not None
